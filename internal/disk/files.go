@@ -7,11 +7,9 @@ import (
 	"os"
 )
 
-// MakeSub opens a subdirectory, first creating it durably if it is missing.
+// MakeSub opens a subdirectory, first creating it if it is missing. Its name is
+// durable either way: whoever else made it may not have lived to flush it.
 func MakeSub(d Dir, name string) (Dir, error) {
-	if sub, err := d.Sub(name); !errors.Is(err, fs.ErrNotExist) {
-		return sub, err
-	}
 	if err := d.Mkdir(name); err != nil && !errors.Is(err, fs.ErrExist) {
 		return nil, err
 	}
