@@ -141,7 +141,7 @@ func (t *tableFile) readIndex() error {
 	if _, err := t.ReadAt(tail, info.Size()-maxSeal); err != nil {
 		return err
 	}
-	tail, sum, ok := unseal(tail)
+	tail, sum, ok := cutSeal(tail)
 	if !ok || len(tail) < 4 {
 		return bad
 	}
@@ -161,7 +161,7 @@ func (t *tableFile) readIndex() error {
 	return nil
 }
 
-func unseal(data []byte) (rest []byte, sum uint32, ok bool) {
+func cutSeal(data []byte) (rest []byte, sum uint32, ok bool) {
 	end := int64(len(data)) - 4
 	if end < 0 {
 		return nil, 0, false
@@ -187,7 +187,7 @@ func (t *tableFile) checkBlock(i int) error {
 	}
 	if size, err := s2.DecodedLen(t.packed); err == nil && size <= 4*badgerMaxValue {
 		t.plain, err = s2.Decode(t.plain[:cap(t.plain)], t.packed)
-		if entries, sum, ok := unseal(t.plain); err == nil && ok && codec.Checksum(0, entries) == sum {
+		if entries, sum, ok := cutSeal(t.plain); err == nil && ok && codec.Checksum(0, entries) == sum {
 			return nil
 		}
 	}
