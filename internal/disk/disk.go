@@ -76,3 +76,10 @@ const (
 	Fdatasync
 	NoFlush
 )
+
+// FlushError is a failed Sync. The host has forgotten which bytes it lost, so
+// trying again proves nothing, whatever the cause.
+type FlushError struct{ Err error }
+
+func (e *FlushError) Error() string { return e.Err.Error() }
+func (e *FlushError) Unwrap() error { return e.Err }
