@@ -133,9 +133,6 @@ func (o *openPack) drain() {
 	var err error
 	for len(o.spools) > 1 && err == nil {
 		err = o.write(o.size - o.size%spoolSize)
-		if o.written == o.size {
-			break
-		}
 	}
 	o.draining = false
 	p.changed.Broadcast()

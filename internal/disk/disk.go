@@ -4,8 +4,10 @@
 package disk
 
 import (
+	"errors"
 	"io"
 	"io/fs"
+	"syscall"
 )
 
 // Dir is an open directory. Names are single path components.
@@ -83,3 +85,13 @@ type FlushError struct{ Err error }
 
 func (e *FlushError) Error() string { return e.Err.Error() }
 func (e *FlushError) Unwrap() error { return e.Err }
+
+// IsFull reports whether err says only that there is no room, so that the same
+// call can be tried again when there is.
+func IsFull(err error) bool {
+	if err == nil {
+		return false
+	}
+	var flush *FlushError
+	return (errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)) && !errors.As(err, &flush)
+}
