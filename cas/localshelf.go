@@ -24,14 +24,14 @@ var _ Shelf = (*LocalShelf)(nil)
 
 // OpenLocalShelf returns the shelf in root, and closes root when it is closed.
 func OpenLocalShelf(root disk.Dir) *LocalShelf {
-	return &LocalShelf{root: root, open: openPacks{packs: map[Digest]*openPack{}}}
+	return &LocalShelf{root: root, open: openPacks{packs: map[Digest]*shelvedFile{}}}
 }
 
 func shardName(id Digest) string { return hex.EncodeToString(id[:1]) }
 
 // ReadAt implements Shelf. Aligned reads pass by the host's page cache.
 func (s *LocalShelf) ReadAt(id Digest, p []byte, off int64) (int, error) {
-	pack, err := s.open.acquire(id, s.openPack)
+	pack, err := s.open.acquire(id, s.shelvedFile)
 	if err != nil {
 		return 0, err
 	}
@@ -39,7 +39,7 @@ func (s *LocalShelf) ReadAt(id Digest, p []byte, off int64) (int, error) {
 	return pack.file.ReadAt(p, off)
 }
 
-func (s *LocalShelf) openPack(id Digest) (disk.File, error) {
+func (s *LocalShelf) shelvedFile(id Digest) (disk.File, error) {
 	shard, err := s.root.Sub(shardName(id))
 	if err != nil {
 		return nil, err

@@ -15,19 +15,19 @@ const maxOpenPacks = 128
 // is slow.
 type openPacks struct {
 	mu    sync.Mutex
-	packs map[Digest]*openPack
+	packs map[Digest]*shelvedFile
 	clock uint64 // counts uses
 	drops uint64
 }
 
-type openPack struct {
+type shelvedFile struct {
 	file    disk.File
 	users   atomic.Int32 // reads under way, and one while it is kept
 	lastUse uint64
 }
 
 // acquire returns the open file of a pack, which the caller must release.
-func (o *openPacks) acquire(id Digest, open func(Digest) (disk.File, error)) (*openPack, error) {
+func (o *openPacks) acquire(id Digest, open func(Digest) (disk.File, error)) (*shelvedFile, error) {
 	o.mu.Lock()
 	pack, drops := o.packs[id], o.drops
 	if pack != nil {
@@ -42,8 +42,8 @@ func (o *openPacks) acquire(id Digest, open func(Digest) (disk.File, error)) (*o
 	if err != nil {
 		return nil, err
 	}
-	pack = &openPack{file: f}
-	var evicted *openPack
+	pack = &shelvedFile{file: f}
+	var evicted *shelvedFile
 	o.mu.Lock()
 	o.use(pack)
 	// After a drop, what we opened may be the very file that was dropped.
@@ -57,14 +57,14 @@ func (o *openPacks) acquire(id Digest, open func(Digest) (disk.File, error)) (*o
 	return pack, nil
 }
 
-func (o *openPacks) use(pack *openPack) {
+func (o *openPacks) use(pack *shelvedFile) {
 	o.clock++
 	pack.lastUse = o.clock
 	pack.users.Add(1)
 }
 
 // makeRoom takes out and returns the longest unused pack, if one has to go.
-func (o *openPacks) makeRoom() *openPack {
+func (o *openPacks) makeRoom() *shelvedFile {
 	if len(o.packs) < maxOpenPacks {
 		return nil
 	}
@@ -91,7 +91,7 @@ func (o *openPacks) drop(id Digest) {
 func (o *openPacks) dropAll() {
 	o.mu.Lock()
 	packs := o.packs
-	o.packs = map[Digest]*openPack{}
+	o.packs = map[Digest]*shelvedFile{}
 	o.drops++
 	o.mu.Unlock()
 	for _, pack := range packs {
@@ -100,7 +100,7 @@ func (o *openPacks) dropAll() {
 }
 
 // release ends one use of p, which may be nil.
-func (p *openPack) release() {
+func (p *shelvedFile) release() {
 	if p != nil && p.users.Add(-1) == 0 {
 		_ = p.file.Close() // it was only read
 	}

@@ -85,8 +85,10 @@ func (p *Pack) Layout(c *codec.Codec) {
 }
 
 // Content is the size of the pack's blocks before compression.
-func (p *Pack) Content() (size uint64) {
-	for _, f := range p.Frames {
+func (p *Pack) Content() uint64 { return p.Frames.content() }
+
+func (fs Frames) content() (size uint64) {
+	for _, f := range fs {
 		size += uint64(f.Size)
 	}
 	return size

@@ -198,17 +198,19 @@ func (p *Packer) Flush() error {
 	return nil
 }
 
-// Unpublished returns how many packs are open, and how many bytes they take so far.
-func (p *Packer) Unpublished() (packs int, size uint64) {
+// Unpublished returns what the open packs take so far, and their blocks' sizes.
+func (p *Packer) Unpublished() (stored, content uint64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, pack := range p.open {
-		size += uint64(pack.size)
+		stored += uint64(pack.size)
+		content += pack.toc.Frames.content()
 		for _, frame := range pack.loose {
-			size += uint64(len(frame.data))
+			stored += uint64(len(frame.data))
+			content += uint64(len(frame.data))
 		}
 	}
-	return len(p.open), size
+	return stored, content
 }
 
 // IsOpen reports whether a pack is yet to be published and recorded.

@@ -172,7 +172,9 @@ func (j *journal) flush(blocks func() error) error {
 	if err == nil {
 		// The mark is not flushed: that would double the cost of an fsync.
 		j.mark.Flushed = last
-		_, err = j.markFile.WriteAt(j.mark.bytes(), 0)
+		if _, err = j.markFile.WriteAt(j.mark.bytes(), 0); disk.IsFull(err) {
+			err = nil // it may lag
+		}
 	}
 	if err != nil {
 		j.flushErr = &disk.FlushError{Err: err}

@@ -49,8 +49,9 @@ type Object struct {
 	MD5    cas.ContentHash
 
 	Mode, UID, GID, Rdev uint32
-	Nlink                uint64
-	Atime, Mtime, Btime  Time
+	// Nlink counts the object's names, so for a directory it is at most one.
+	Nlink, Subdirs      uint64
+	Atime, Mtime, Btime Time
 	// Parent is a directory's parent. For others it is where they were last
 	// given a name, which is only a hint.
 	Parent Ino
@@ -59,7 +60,7 @@ type Object struct {
 	// Serial is a directory's next listing position. In a file it grows with each
 	// change of content.
 	Serial uint64
-	// XattrBytes sums the lengths of the names and values of its attributes.
+	// XattrBytes sums the XattrCost of its extended attributes.
 	XattrBytes uint64
 
 	Data  []byte
@@ -68,7 +69,11 @@ type Object struct {
 }
 
 // InlineOverhead is the size of an Inline object's record without its data.
-const InlineOverhead = 139
+const InlineOverhead = 147
+
+// XattrCost is what an attribute counts towards its object's limit. A name counts
+// twice, with its terminator, which keeps the list of names to half the limit.
+func XattrCost(name string, value []byte) uint64 { return uint64(2*(len(name)+1) + len(value)) }
 
 // IsDir reports whether the object is a directory.
 func (o *Object) IsDir() bool { return o.Mode&syscall.S_IFMT == syscall.S_IFDIR }
@@ -97,6 +102,7 @@ func (o *Object) Layout(c *codec.Codec) {
 	codec.U32(c, &o.GID)
 	codec.U32(c, &o.Rdev)
 	codec.U64(c, &o.Nlink)
+	codec.U64(c, &o.Subdirs)
 	o.Atime.layout(c)
 	o.Mtime.layout(c)
 	o.Btime.layout(c)

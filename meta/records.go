@@ -162,7 +162,7 @@ func (t *PackTotals) Layout(c *codec.Codec) {
 // PackUse exists for each pack that a Block names.
 type PackUse struct {
 	Live     uint64 // the sizes of its blocks with a count above zero
-	Verified int64  // Unix seconds when it was written, or last read through
+	Verified int64  // Unix nanoseconds when it was written, or last read through
 	Damaged  bool   // a bad block was found in it
 }
 

@@ -1,0 +1,129 @@
+package store
+
+import (
+	"bytes"
+	"sync"
+	"time"
+
+	"github.com/qssfs/qssfs/cas"
+	"github.com/qssfs/qssfs/meta"
+)
+
+// A batch is blocks on their way into the store: hashed, matched, and if new added
+// to the open pack. Its blocks stay pinned until it is committed or dropped.
+type batch struct {
+	blocks [][]byte // only until it is done
+	edits  []edit
+	source []int // for each edit, the index of its block
+
+	done sync.WaitGroup
+	ids  []cas.BlockID // of the blocks that are not all zeros
+	pins []*pin
+}
+
+// add appends a block that the edits will be parts of, and returns its index.
+func (b *batch) add(block []byte) int {
+	b.blocks = append(b.blocks, block)
+	return len(b.blocks) - 1
+}
+
+// place says that length bytes of a block, from offset, lie in the file at at.
+func (b *batch) place(block, offset, length int, at uint64) {
+	b.edits = append(b.edits, edit{at, meta.Extent{Len: uint64(length), Data: uint64(length), Offset: uint32(offset)}})
+	b.source = append(b.source, block)
+}
+
+var zeros [cas.MaxBlock]byte
+
+// ingest stores a batch's blocks. Its new ones follow those of the batch before, so
+// that a file lies in its packs in order.
+func (s *Store) ingest(b, before *batch) {
+	defer b.done.Done()
+	var data [][]byte
+	index := make([]int, len(b.blocks))
+	for i, block := range b.blocks {
+		if index[i] = -1; !bytes.Equal(block, zeros[:len(block)]) {
+			index[i] = len(data)
+			data, b.ids = append(data, block), append(b.ids, s.width.Sum(block))
+		}
+	}
+	for i := range b.edits {
+		if e, block := &b.edits[i], index[b.source[i]]; block < 0 {
+			e.Extent = meta.Extent{Len: e.Len}
+		} else {
+			e.Block = b.ids[block]
+		}
+	}
+	b.blocks = nil
+
+	var made []int
+	b.pins, made = s.pins.take(b.ids)
+	missing, err := s.match(b.pins, data, made)
+	if before != nil {
+		before.done.Wait()
+	}
+	if len(missing) > 0 {
+		s.adding.Lock()
+		for _, i := range missing {
+			b.pins[i].ref = s.packer.Add(b.ids[i], data[i])
+			b.pins[i].unnamed.Store(true)
+		}
+		s.adding.Unlock()
+	}
+	for _, i := range made {
+		b.pins[i].err = err
+		b.pins[i].resolved.Done()
+	}
+}
+
+// match looks for the chosen blocks in the store, and returns those that it does not
+// hold in good order.
+func (s *Store) match(pins []*pin, data [][]byte, chosen []int) (missing []int, err error) {
+	ids := make([]cas.BlockID, len(chosen))
+	for k, i := range chosen {
+		ids[k] = pins[i].ref.ID
+	}
+	s.prefetchBlocks(ids)
+	var doubted []int
+	var refs []cas.Ref
+	err = s.db.View(func(r meta.Reader) error {
+		pack, trusted := cas.PackNo(0), false
+		for k, i := range chosen {
+			var block meta.Block
+			found, err := meta.Load(r, meta.BlockKey(ids[k], s.width), &block)
+			if err == nil && found && block.Place.Pack != pack {
+				pack = block.Place.Pack
+				trusted, err = s.trusts(r, pack)
+			}
+			switch {
+			case err != nil:
+				return err
+			case !found:
+				missing = append(missing, i)
+			case !trusted:
+				doubted, refs = append(doubted, i), append(refs, block.Ref(ids[k]))
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.reader.Read(refs, false, func(k int, stored []byte, err error) {
+		if i := doubted[k]; err != nil || !bytes.Equal(stored, data[i]) {
+			pins[i].heals, missing = true, append(missing, i)
+		}
+	})
+	return missing, nil
+}
+
+// trustFor is how long a pack that was written or read through is taken to be good.
+const trustFor = 7 * 24 * time.Hour
+
+// trusts reports whether a match in a pack may go unread. Whatever befell a disk
+// while the store was closed, it is not inherited.
+func (s *Store) trusts(r meta.Reader, no cas.PackNo) (bool, error) {
+	var use meta.PackUse
+	err := meta.Require(r, meta.Key(meta.KindPackUse, no), &use)
+	return !use.Damaged && use.Verified > s.opened && time.Since(time.Unix(0, use.Verified)) < trustFor, err
+}

@@ -1,0 +1,82 @@
+package store
+
+import (
+	"time"
+)
+
+// chore is background work that runs a while after it is asked for, and otherwise
+// costs nothing.
+type chore struct {
+	wake  chan struct{}
+	delay time.Duration
+	// patient starts the delay again for as long as the asking goes on.
+	patient bool
+	run     func()
+}
+
+func newChore(delay time.Duration, run func()) *chore {
+	return &chore{wake: make(chan struct{}, 1), delay: delay, run: run}
+}
+
+func (c *chore) kick() {
+	select {
+	case c.wake <- struct{}{}:
+	default:
+	}
+}
+
+// asked reports whether the chore was kicked, and forgets that.
+func (c *chore) asked() bool {
+	select {
+	case <-c.wake:
+		return true
+	default:
+		return false
+	}
+}
+
+func (c *chore) loop(done <-chan struct{}) {
+	for {
+		select {
+		case <-done:
+			return
+		case <-c.wake:
+		}
+		for again := true; again; again = c.asked() && c.patient {
+			select {
+			case <-done:
+				return
+			case <-time.After(c.delay):
+			}
+		}
+		c.run()
+	}
+}
+
+type chores struct {
+	flush, drafts, checkpoint, quiet, reap, collect *chore
+}
+
+func (s *Store) newChores() chores {
+	// A failure in these is either noted by fail or met again on the next round.
+	checkpoint := func() { _ = s.checkpoint() }
+	c := chores{
+		flush:      newChore(800*time.Millisecond, func() { s.space.lookAgain(); _ = s.Sync() }),
+		drafts:     newChore(draftAge, s.flushOldDrafts),
+		checkpoint: newChore(0, checkpoint),
+		quiet:      newChore(3*time.Second, checkpoint),
+		reap:       newChore(100*time.Millisecond, s.reapInBackground),
+		collect:    newChore(time.Second, s.collectInBackground),
+	}
+	c.quiet.patient = true
+	return c
+}
+
+func (s *Store) startChores() {
+	c := s.chores
+	for _, each := range []*chore{c.flush, c.drafts, c.checkpoint, c.quiet, c.reap, c.collect} {
+		s.background.Go(func() { each.loop(s.ctx.Done()) })
+	}
+	c.reap.kick()
+	c.collect.kick()
+}

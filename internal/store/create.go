@@ -1,0 +1,50 @@
+package store
+
+import (
+	"crypto/rand"
+	"os"
+	"syscall"
+
+	"github.com/qssfs/qssfs/cas"
+	"github.com/qssfs/qssfs/internal/codec"
+	"github.com/qssfs/qssfs/meta"
+)
+
+// create makes the metadata, unless an earlier try got that far, and then the journal.
+func (s *Store) create(backend meta.Backend, state *meta.State) (*meta.State, *meta.Mark, error) {
+	segments, err := meta.Segments(s.journalDir)
+	if err != nil {
+		return nil, nil, err
+	}
+	if len(segments) > 0 || state != nil && state.Checkpoint > 0 {
+		return nil, nil, codec.Corruptf("the journal has lost its mark")
+	}
+	if state == nil {
+		var id cas.StoreID
+		_, _ = rand.Read(id[:]) // never fails
+		if state, err = meta.Format(backend, s.header, id, s.firstRecords); err != nil {
+			return nil, nil, err
+		}
+	}
+	if err := s.root.Sync(); err != nil { // for the database's directory
+		return nil, nil, err
+	}
+	mark := meta.Mark{Store: state.Store, Journal: state.Journal}
+	return state, &mark, meta.WriteMark(s.journalDir, mark)
+}
+
+func (s *Store) firstRecords(tx *meta.Tx) {
+	now := meta.TimeOf(s.header.Created)
+	dir := func(ino Ino, perm uint32, realm Ino) {
+		tx.Put(meta.Key(meta.KindObject, ino), &meta.Object{
+			Mode: syscall.S_IFDIR | perm, UID: uint32(os.Geteuid()), GID: uint32(os.Getegid()), Nlink: 1,
+			Atime: now, Mtime: now, Ctime: now, Btime: now, Parent: Root, Realm: realm, Serial: firstPosition,
+		})
+	}
+	dir(Root, 0o755, 0)
+	dir(snapshotsIno, 0o555, snapshotsIno)
+	dir(uploadsIno, 0o700, 0)
+	tx.Put(meta.Key(meta.KindBucket, snapshotsIno), &meta.Bucket{Ctime: now.Sec, Name: SnapshotsName, Policy: meta.Frozen})
+	tx.Put(meta.TotalsKey, &meta.Totals{NextIno: firstIno, NextPiece: 1, Inodes: 3})
+	tx.Put(meta.PackTotalsKey, &meta.PackTotals{})
+}

@@ -1,0 +1,120 @@
+package store
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/qssfs/qssfs/meta"
+)
+
+// Handle is an open regular file. The file stays, even with no name, until the
+// handle is closed. A Handle is safe for concurrent use.
+type Handle struct {
+	s       *Store
+	ino     Ino
+	created bool
+	file    atomic.Pointer[file] // from the first write on
+	opening sync.Mutex
+	ahead   readAhead
+}
+
+// OpenFile opens a regular file.
+func (s *Store) OpenFile(ino Ino) (*Handle, error) {
+	h, _, err := s.openFile(ino, false)
+	return h, err
+}
+
+// OpenForWriting is OpenFile that refuses a file whose content may not change.
+func (s *Store) OpenForWriting(ino Ino) (*Handle, error) {
+	h, _, err := s.openFile(ino, true)
+	return h, err
+}
+
+func (s *Store) openFile(ino Ino, write bool) (*Handle, Attr, error) {
+	var attr Attr
+	err := s.db.View(func(r meta.Reader) (err error) {
+		if attr, err = s.attr(r, ino); err != nil {
+			return err
+		}
+		if err := mustBeRegular(&attr.Object); err != nil {
+			return err
+		}
+		if write {
+			rm, err := loadRealm(r, attr.Realm)
+			if err == nil {
+				err = s.writable()
+			}
+			if err == nil {
+				err = rm.permits(altering)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		s.holds.take(ino)
+		return nil
+	})
+	if err != nil {
+		return nil, attr, err
+	}
+	return &Handle{s: s, ino: ino}, attr, nil
+}
+
+// OpenCreated opens a file that the caller has just created, and holds.
+func (s *Store) OpenCreated(ino Ino) *Handle {
+	s.holds.take(ino)
+	h := &Handle{s: s, ino: ino, created: true}
+	f := h.writing()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.newborn = true
+	return h
+}
+
+func (h *Handle) writing() *file {
+	if f := h.file.Load(); f != nil {
+		return f
+	}
+	h.opening.Lock()
+	defer h.opening.Unlock()
+	if h.file.Load() == nil {
+		h.file.Store(h.s.useFile(h.ino))
+	}
+	return h.file.Load()
+}
+
+// ExpectLateWrites says that the file may be mapped and changed, long before the
+// writes arrive.
+func (h *Handle) ExpectLateWrites() { h.writing() }
+
+// Write accepts all of data or none. Others read it at once; it is committed by
+// the next Flush, or a few seconds later.
+func (h *Handle) Write(data []byte, offset uint64, flags WriteFlags) error {
+	return h.writing().write(data, offset, flags)
+}
+
+// Flush commits the file's writes, through whichever handle they came. They then
+// survive the death of the process.
+func (h *Handle) Flush() error { return h.s.flushFile(h.ino) }
+
+// Sync is Flush that also makes them survive a power cut.
+func (h *Handle) Sync() error {
+	if err := h.Flush(); err != nil {
+		return err
+	}
+	return h.s.Sync()
+}
+
+// Close ends the handle, and is the last chance to hear that writes were lost.
+func (h *Handle) Close() (err error) {
+	h.ahead.stop(h.s)
+	if f := h.file.Load(); f != nil {
+		f.mu.Lock()
+		f.newborn = f.newborn && !h.created
+		f.timeSet = false
+		f.mu.Unlock()
+		err = f.release()
+	}
+	h.s.Forget(h.ino, 1)
+	return err
+}

@@ -1,0 +1,39 @@
+package store
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// ErrLocked says that another process has the store open.
+var ErrLocked = errors.New("the store is in use by another process")
+
+// lock takes the store's lock, which lasts until the file is closed or the process ends.
+func lock(path string, how int) (*os.File, error) {
+	f, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return nil, err
+	}
+	err = unix.Flock(int(f.Fd()), how|unix.LOCK_NB)
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		return nil, errors.Join(ErrLocked, f.Close())
+	} else if err != nil {
+		return nil, errors.Join(&fs.PathError{Op: "lock", Path: path, Err: err}, f.Close())
+	}
+	return f, nil
+}
+
+// Locked reports whether some process has the store open.
+func Locked(path string) (bool, error) {
+	f, err := lock(path, unix.LOCK_SH)
+	if err != nil {
+		if errors.Is(err, ErrLocked) {
+			return true, nil
+		}
+		return false, err
+	}
+	return false, f.Close()
+}

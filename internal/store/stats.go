@@ -1,0 +1,93 @@
+package store
+
+import (
+	"sync/atomic"
+
+	"github.com/qssfs/qssfs/meta"
+)
+
+// Stats describes a store. All sizes are in bytes.
+type Stats struct {
+	// Files counts the names of regular files, and LogicalBytes sums their sizes,
+	// once for each inode. Neither takes snapshots in.
+	Files         uint64 `json:"files"`
+	LogicalBytes  uint64 `json:"logical_bytes"`
+	SnapshotBytes uint64 `json:"snapshot_bytes"`
+	// StoredBytes is what the content takes: in packs, and inline in the metadata.
+	StoredBytes uint64 `json:"stored_bytes"`
+
+	SparseSavedBytes      uint64 `json:"sparse_saved_bytes"`
+	DedupSavedBytes       uint64 `json:"dedup_saved_bytes"`
+	CompressionSavedBytes uint64 `json:"compression_saved_bytes"`
+	// GarbageBytes estimates the part of StoredBytes that collection can free.
+	GarbageBytes uint64 `json:"garbage_bytes"`
+
+	Blocks uint64 `json:"blocks"`
+	Packs  uint64 `json:"packs"`
+	// Failure says why the store has turned read-only, if it has.
+	Failure string `json:"failure,omitempty"`
+}
+
+func (s *Store) totals() (totals meta.Totals, err error) {
+	err = s.db.View(func(r meta.Reader) error { return meta.Require(r, meta.TotalsKey, &totals) })
+	return totals, err
+}
+
+func minus(a, b uint64) uint64 { return a - min(a, b) }
+
+// Stats reads the store's totals, which every operation keeps up to date.
+func (s *Store) Stats() (Stats, error) {
+	var t meta.Totals
+	var packs meta.PackTotals
+	err := s.db.View(func(r meta.Reader) error {
+		if err := meta.Require(r, meta.TotalsKey, &t); err != nil {
+			return err
+		}
+		return meta.Require(r, meta.PackTotalsKey, &packs)
+	})
+	stored, content := s.packer.Unpublished()
+	stored, content = stored+packs.Stored, content+packs.Content
+	var liveStored uint64
+	if content > 0 {
+		liveStored = uint64(float64(stored) * min(float64(t.BlockBytes)/float64(content), 1))
+	}
+	stats := Stats{
+		Files: t.Files, LogicalBytes: t.Bytes, SnapshotBytes: t.SnapshotBytes, StoredBytes: stored + t.InlineBytes,
+		SparseSavedBytes:      minus(t.Bytes+t.SnapshotBytes, t.DataBytes),
+		DedupSavedBytes:       minus(t.DataBytes, t.InlineBytes+t.BlockBytes),
+		CompressionSavedBytes: minus(t.BlockBytes, liveStored),
+		GarbageBytes:          minus(stored, liveStored),
+		Blocks:                t.Blocks, Packs: packs.Packs,
+	}
+	if failure := s.failed(); failure != nil {
+		stats.Failure = failure.Error()
+	}
+	return stats, err
+}
+
+type counters struct {
+	written, read, stored, damage atomic.Uint64
+}
+
+// Activity counts what has happened since the store was opened.
+type Activity struct {
+	WrittenBytes uint64 `json:"written_bytes"`
+	ReadBytes    uint64 `json:"read_bytes"`
+	PackedBytes  uint64 `json:"packed_bytes"` // published in packs
+	CacheHits    uint64 `json:"cache_hits"`   // in blocks
+	CacheMisses  uint64 `json:"cache_misses"`
+	DamagedReads uint64 `json:"damaged_reads"`
+	// JournalBytes is not a count, but what the next checkpoint has to move.
+	JournalBytes uint64 `json:"journal_bytes"`
+}
+
+// Activity returns the counts.
+func (s *Store) Activity() Activity {
+	c := &s.counters
+	_, journal := s.db.Backlog()
+	return Activity{
+		WrittenBytes: c.written.Load(), ReadBytes: c.read.Load(), PackedBytes: c.stored.Load(),
+		CacheHits: s.reader.Hits.Load(), CacheMisses: s.reader.Misses.Load(), DamagedReads: c.damage.Load(),
+		JournalBytes: uint64(journal),
+	}
+}

@@ -1,0 +1,231 @@
+package store
+
+import (
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/qssfs/qssfs/meta"
+)
+
+// MaxFileSize bounds a file.
+const MaxFileSize = 1 << 50
+
+// A file's writes are committed unasked at these sizes, which bound their memory.
+const (
+	commitBytes = 64 << 20
+	commitEdits = 8192
+)
+
+// WriteFlags say who writes.
+type WriteFlags uint8
+
+const (
+	// Unprivileged writes take away the setuid and setgid bits.
+	Unprivileged WriteFlags = 1 << iota
+	// Late writes are of mapped pages, which were changed some time ago.
+	Late
+)
+
+func (f *file) write(data []byte, at uint64, flags WriteFlags) error {
+	s, end := f.s, at+uint64(len(data))
+	if at > MaxFileSize || end > MaxFileSize {
+		return syscall.EFBIG
+	}
+	if err := s.writable(); err != nil || len(data) == 0 {
+		return err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	w := &f.writer
+	if (w.size >= commitBytes || w.edits >= commitEdits) && len(w.early) == 0 {
+		w.saveCut()
+		if err := f.commit(false); err != nil {
+			return err
+		}
+	} else if w.edits >= 2*commitEdits {
+		if err := f.flush(); err != nil {
+			return err
+		}
+	}
+	d, err := f.admit(len(data), end, flags)
+	if err != nil {
+		return err
+	}
+
+	if d.inline && end > s.inlineLimit() {
+		w.write(0, d.data)
+		d.inline, d.data = false, nil
+	}
+	if d.inline {
+		d.data = append(d.data, make([]byte, max(end, d.size)-d.size)...)
+		copy(d.data[at:], data)
+	} else {
+		w.write(at, data)
+	}
+	d.from, d.to = min(d.from, at, d.size), max(d.to, end)
+	d.growth += max(end, d.size) - d.size
+	d.size, d.written = max(end, d.size), d.written+uint64(len(data))
+	d.ctime = meta.TimeOf(time.Now())
+	if f.timeSet = f.timeSet && flags&Late != 0; !f.timeSet {
+		d.mtime = d.ctime
+	}
+	f.draft = d
+	f.show(d.shown)
+	s.counters.written.Add(uint64(len(data)))
+	s.chores.drafts.kick()
+	return nil
+}
+
+// admit decides whether n bytes may be written up to end, and returns the draft
+// that they go into.
+func (f *file) admit(n int, end uint64, flags WriteFlags) (d *draft, err error) {
+	s := f.s
+	if d = f.draft; d == nil {
+		if d, err = f.newDraft(); err != nil {
+			return nil, err
+		}
+	}
+	if d.realm != 0 {
+		err := s.db.View(func(r meta.Reader) error {
+			rm, err := loadRealm(r, d.realm)
+			if err == nil {
+				err = rm.permits(f.access())
+			}
+			if err == nil && end > d.size {
+				err = rm.fits(s.files.growth(d.realm, rm) + end - d.size)
+			}
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	if err := s.space.claim(n); err != nil {
+		return nil, err
+	}
+	unprivileged := flags&Unprivileged != 0
+	if flags&Late == 0 && (d.capabilities || unprivileged && withoutSetID(d.mode) != d.mode) {
+		err := s.update(func(t *txn) error {
+			n, err := t.edit(f.ino)
+			if err != nil {
+				return err
+			}
+			defer func() { d.mode = n.Mode }()
+			return t.dropPrivileges(n, unprivileged)
+		})
+		if err != nil {
+			return nil, err
+		}
+		d.capabilities = false
+		s.tell(Change{Ino: f.ino})
+	}
+	return d, nil
+}
+
+// access is what a change of the file's content is to its realm.
+func (f *file) access() access {
+	if f.newborn {
+		return adding
+	}
+	return altering
+}
+
+func (f *file) newDraft() (*draft, error) {
+	var obj meta.Object
+	var capabilities bool
+	err := f.s.db.View(func(r meta.Reader) (err error) {
+		if err = loadObject(r, f.ino, &obj); err == nil {
+			_, capabilities, err = loadXattr(r, f.ino, &obj, capabilityXattr)
+		}
+		return err
+	})
+	if err == nil {
+		err = mustBeRegular(&obj)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if w := &f.writer; len(w.buf) == 0 && len(w.aside.runs) == 0 && (obj.Type == meta.Inline || w.at == 0) {
+		// A stream is expected at the file's end, or before the content that it must carry over.
+		if w.at = obj.Size; obj.Type == meta.Inline {
+			w.at = 0
+		}
+	}
+	return &draft{
+		shown: shown{dirty: true, size: obj.Size, from: MaxFileSize, mtime: obj.Mtime, ctime: obj.Ctime, realm: obj.Realm},
+		since: time.Now(), inline: obj.Type == meta.Inline, data: slices.Clone(obj.Data),
+		mode: obj.Mode, capabilities: capabilities,
+	}, nil
+}
+
+func mustBeRegular(obj *meta.Object) error {
+	switch {
+	case obj.IsDir():
+		return syscall.EISDIR
+	case !obj.IsRegular():
+		return syscall.EINVAL
+	}
+	return nil
+}
+
+// flush commits the file's writes. After an error they are still there to try again.
+func (f *file) flush() error {
+	if f.draft == nil {
+		return nil
+	}
+	f.writer.save()
+	return f.commit(true)
+}
+
+// finish is flush that also ends the stream, as any other change of content must.
+func (f *file) finish() error {
+	if f.writer.finish(); f.draft == nil && len(f.writer.batches) == 0 {
+		return nil
+	}
+	return f.commit(true)
+}
+
+// commit puts the writer's batches in the file. They are all of the draft, or else
+// the start of it. With no draft they only store the same bytes in better blocks.
+func (f *file) commit(all bool) error {
+	p, err := f.writer.patch()
+	if err != nil {
+		return err
+	}
+	d := f.draft
+	var grown uint64
+	err = f.s.update(func(t *txn) error {
+		n, err := t.edit(f.ino)
+		if err != nil {
+			return err
+		}
+		if d != nil && d.inline {
+			n.setInline(d.data)
+		} else {
+			root, err := t.applyPatch(n.Tree.Extents, p, max(n.Size, p.end()))
+			if err != nil {
+				return err
+			}
+			n.setTree(root)
+		}
+		if grown = n.Size - n.before.Size; d != nil {
+			n.modified(d.mtime, d.ctime)
+		}
+		r, err := t.realm(n.Realm)
+		if err == nil {
+			r.unlimited = true
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if f.writer.releaseBatches(); all {
+		f.clean()
+	} else if d != nil {
+		d.growth, d.since = d.growth-grown, time.Now()
+		f.show(d.shown)
+	}
+	return nil
+}

@@ -1,0 +1,274 @@
+package store
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/qssfs/qssfs/cas"
+	"github.com/qssfs/qssfs/internal/pool"
+)
+
+const (
+	// A writer buffers batchSize before it cuts, or when all writers together hold
+	// more than bufferBudget, only leanStep more than it could not yet cut.
+	batchSize    = 1 << 20
+	bufferBudget = 24 << 20
+	leanStep     = 32 << 10
+	// A batch smaller than this is not worth a goroutine.
+	backgroundBatch = 128 << 10
+
+	// A container's framing is gathered in blocks of about asideSize, each from at
+	// most asideReach of the stream.
+	asideSize  = 64 << 10
+	asideReach = 8 << 20
+
+	// The kernel may reorder neighbouring writes. This many, that land within
+	// earlyReach past the stream's end, wait for it.
+	maxEarly   = 8
+	earlyReach = 4 << 20
+)
+
+// writer cuts writes into blocks. A run of writes that each start where the last
+// ended is a stream, and is cut the same however it was split, and wherever it was
+// flushed: a flush stores the uncut end as it is, but also keeps it, and the real
+// blocks take its place later.
+type writer struct {
+	s       *Store
+	batches []*batch // in the order in which their edits apply
+	size    int      // of the batches
+	edits   int
+
+	cutter cas.Cutter
+	cuts   []cas.Cut
+	at     uint64 // where buf starts in the file
+	buf    []byte // not yet cut
+	uncut  int    // what the last cutting left in buf
+	saved  int    // how much of buf a flush has stored
+	aside  aside
+	// patchy says that flushes have stored the stream's end in more parts than
+	// ending it would.
+	patchy bool
+	early  []earlyWrite // in order of offset
+	held   int          // what the writer has added to Store.buffered
+}
+
+// aside is the block of a container's framing that is being gathered.
+type aside struct {
+	data  []byte
+	runs  []run
+	saved int // how many runs a flush has stored
+}
+
+type run struct {
+	at             uint64
+	offset, length int
+}
+
+type earlyWrite struct {
+	at   uint64
+	data []byte
+}
+
+func (w *writer) end() uint64 { return w.at + uint64(len(w.buf)) }
+
+func (w *writer) lean() bool { return w.s.buffered.Load() > bufferBudget }
+
+// write takes a copy of data.
+func (w *writer) write(at uint64, data []byte) {
+	defer w.weigh()
+	end := at + uint64(len(data))
+	overlaps := slices.ContainsFunc(w.early, func(e earlyWrite) bool { return e.at < end && at < e.at+uint64(len(e.data)) })
+	switch {
+	case !overlaps && at > w.end() && end-w.end() <= earlyReach && len(w.early) < maxEarly && !w.lean():
+		w.early = append(w.early, earlyWrite{at, pool.Append(nil, data)})
+		slices.SortFunc(w.early, func(a, b earlyWrite) int { return cmp.Compare(a.at, b.at) })
+		return
+	case overlaps || at != w.end():
+		w.takeEarly(true)
+	}
+	w.put(at, data)
+	w.takeEarly(false)
+}
+
+// takeEarly puts the early writes that the stream has reached, or all of them.
+func (w *writer) takeEarly(all bool) {
+	for len(w.early) > 0 && (all || w.early[0].at == w.end()) {
+		w.put(w.early[0].at, w.early[0].data)
+		pool.Put(w.early[0].data)
+		w.early = w.early[1:]
+	}
+}
+
+// put adds to the stream, or ends it and starts another.
+func (w *writer) put(at uint64, data []byte) {
+	if at != w.end() {
+		w.endStream()
+		w.at = at
+	}
+	for len(data) > 0 {
+		n := min(len(data), batchSize-len(w.buf))
+		w.buf, data = pool.Append(w.buf, data[:n]), data[n:]
+		if len(w.buf) == batchSize || len(w.buf) >= w.uncut+leanStep && w.lean() {
+			w.cut(false, true)
+		}
+	}
+}
+
+// endStream stores the rest of the stream for good.
+func (w *writer) endStream() {
+	if w.patchy || w.saved < len(w.buf) || w.aside.saved < len(w.aside.runs) {
+		w.cut(true, false)
+	}
+	w.forgetStream()
+}
+
+func (w *writer) forgetStream() {
+	pool.Put(w.buf)
+	w.at, w.buf, w.uncut, w.saved = w.end(), nil, 0, 0
+	w.cutter, w.aside, w.patchy = cas.Cutter{}, aside{}, false
+}
+
+// cut makes a batch of the blocks whose ends are certain. If more is expected, it
+// is stored beside the writer.
+func (w *writer) cut(final, more bool) {
+	w.cuts = w.cutter.Cut(w.cuts[:0], w.buf, final)
+	b, used := new(batch), 0
+	for _, c := range w.cuts {
+		data, at := w.buf[used:used+c.Len], w.at+uint64(used)
+		if a := &w.aside; len(a.runs) > 0 && (len(a.data)+c.Len > asideSize && c.Aside || at-a.runs[0].at > asideReach) {
+			a.addTo(b, 0)
+			w.aside = aside{}
+		}
+		if c.Aside {
+			w.aside.gather(at, data)
+		} else {
+			b.place(b.add(data), 0, c.Len, at)
+		}
+		used += c.Len
+	}
+	if final {
+		w.aside.addTo(b, 0)
+	}
+	if w.uncut = len(w.buf) - used; used == 0 {
+		w.start(b, nil, false)
+		return
+	}
+	spent := w.buf
+	if w.buf = nil; more && !w.lean() {
+		w.buf = pool.Get(batchSize)[:0]
+	}
+	w.buf = pool.Append(w.buf, spent[used:])
+	w.at, w.saved = w.at+uint64(used), max(w.saved-used, 0)
+	w.start(b, spent, more && used >= backgroundBatch)
+}
+
+func (a *aside) gather(at uint64, data []byte) {
+	if last := len(a.runs) - 1; last >= a.saved && a.runs[last].at+uint64(a.runs[last].length) == at {
+		a.runs[last].length += len(data)
+	} else {
+		a.runs = append(a.runs, run{at, len(a.data), len(data)})
+	}
+	a.data = append(a.data, data...)
+}
+
+// addTo adds the runs from the given one on to a batch, as one block.
+func (a *aside) addTo(b *batch, from int) {
+	if from == len(a.runs) {
+		return
+	}
+	skip := a.runs[from].offset
+	block := b.add(a.data[skip:])
+	for _, r := range a.runs[from:] {
+		b.place(block, r.offset-skip, r.length, r.at)
+	}
+}
+
+// start stores a batch, and then recycles the buffer that its blocks lie in.
+func (w *writer) start(b *batch, spent []byte, background bool) {
+	if len(b.edits) == 0 {
+		pool.Put(spent)
+		return
+	}
+	var before *batch
+	if len(w.batches) > 0 {
+		before = w.batches[len(w.batches)-1]
+	}
+	w.batches, w.size, w.edits = append(w.batches, b), w.size+len(spent), w.edits+len(b.edits)
+	b.done.Add(1)
+	s := w.s
+	if !background {
+		s.ingest(b, before)
+		pool.Put(spent)
+		return
+	}
+	s.workers <- struct{}{}
+	go func() {
+		s.ingest(b, before)
+		pool.Put(spent)
+		<-s.workers
+	}()
+}
+
+// saveCut gets all that has been cut into batches.
+func (w *writer) saveCut() {
+	b := new(batch)
+	w.patchy = w.patchy || w.aside.saved > 0 && w.aside.saved < len(w.aside.runs)
+	w.aside.addTo(b, w.aside.saved)
+	w.aside.saved = len(w.aside.runs)
+	w.start(b, nil, false)
+}
+
+// save gets all that has been written into batches, and leaves the stream open.
+func (w *writer) save() {
+	defer w.weigh()
+	if w.takeEarly(true); w.saved < len(w.buf) {
+		w.cut(false, false)
+	}
+	w.saveCut()
+	if rest := w.buf[w.saved:]; len(rest) > 0 {
+		b := new(batch)
+		b.place(b.add(rest), 0, len(rest), w.at+uint64(w.saved))
+		w.patchy, w.saved = w.patchy || w.saved > 0, len(w.buf)
+		w.start(b, nil, false)
+	}
+}
+
+// finish gets all that has been written into batches, and ends the stream.
+func (w *writer) finish() {
+	w.takeEarly(true)
+	w.endStream()
+	w.weigh()
+}
+
+// weigh keeps Store.buffered true.
+func (w *writer) weigh() {
+	held := cap(w.buf) + cap(w.aside.data)
+	for _, e := range w.early {
+		held += cap(e.data)
+	}
+	if held != w.held {
+		w.s.buffered.Add(int64(held - w.held))
+		w.held = held
+	}
+}
+
+// discard drops whatever has not been committed.
+func (w *writer) discard() {
+	for _, e := range w.early {
+		pool.Put(e.data)
+	}
+	w.early = nil
+	w.forgetStream()
+	w.weigh()
+	w.releaseBatches()
+}
+
+// releaseBatches lets go of the batches' blocks.
+func (w *writer) releaseBatches() {
+	for _, b := range w.batches {
+		if b.done.Wait(); w.s.pins.drop(b.ids) {
+			w.s.chores.collect.kick()
+		}
+	}
+	w.batches, w.size, w.edits = nil, 0, 0
+}
