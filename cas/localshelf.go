@@ -31,7 +31,7 @@ func shardName(id Digest) string { return hex.EncodeToString(id[:1]) }
 
 // ReadAt implements Shelf. Aligned reads pass by the host's page cache.
 func (s *LocalShelf) ReadAt(id Digest, p []byte, off int64) (int, error) {
-	pack, err := s.open.acquire(id, s.shelvedFile)
+	pack, err := s.open.acquire(id, s.openFile)
 	if err != nil {
 		return 0, err
 	}
@@ -39,7 +39,7 @@ func (s *LocalShelf) ReadAt(id Digest, p []byte, off int64) (int, error) {
 	return pack.file.ReadAt(p, off)
 }
 
-func (s *LocalShelf) shelvedFile(id Digest) (disk.File, error) {
+func (s *LocalShelf) openFile(id Digest) (disk.File, error) {
 	shard, err := s.root.Sub(shardName(id))
 	if err != nil {
 		return nil, err

@@ -46,7 +46,7 @@ func (db *DB) applyFrozen(prepare func() error) error {
 	err := db.backend.Apply(func(yield func(string, []byte) bool) {
 		going := true
 		put := func(key string, s slot) bool {
-			going = going && yield(key, seal(key, s.value))
+			going = going && yield(key, sumValue(key, s.value))
 			return going
 		}
 		db.frozen.slots.Scan(func(key string, s slot) bool {

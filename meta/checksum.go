@@ -15,15 +15,15 @@ func valueSum(key string, value []byte) uint32 {
 	return codec.Checksum(codec.Checksum(0, unsafe.Slice(unsafe.StringData(key), len(key))), value)
 }
 
-// seal returns a value as a backend keeps it.
-func seal(key string, value []byte) []byte {
+// sumValue returns a value as a backend keeps it.
+func sumValue(key string, value []byte) []byte {
 	if value == nil || key == header.Key {
 		return value
 	}
 	return binary.LittleEndian.AppendUint32(append(make([]byte, 0, len(value)+4), value...), valueSum(key, value))
 }
 
-func unseal(key string, stored []byte) ([]byte, error) {
+func checkValue(key string, stored []byte) ([]byte, error) {
 	if stored == nil || key == header.Key {
 		return stored, nil
 	}
@@ -42,14 +42,14 @@ func (c checked) Get(key string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return unseal(key, stored)
+	return checkValue(key, stored)
 }
 
 func (c checked) Scan(from, to string, visit func(string, []byte) bool) error {
 	var bad error
 	err := c.raw.Scan(from, to, func(key string, stored []byte) bool {
 		var value []byte
-		value, bad = unseal(key, stored)
+		value, bad = checkValue(key, stored)
 		return bad == nil && visit(key, value)
 	})
 	if bad != nil {

@@ -49,7 +49,7 @@ func Format(backend Backend, hdr header.Header, store cas.StoreID, fill func(*Tx
 	tx.Put(stateKey, state)
 	return state, backend.Apply(func(yield func(string, []byte) bool) {
 		for _, c := range tx.changes {
-			if !yield(c.key, seal(c.key, c.value)) {
+			if !yield(c.key, sumValue(c.key, c.value)) {
 				return
 			}
 		}

@@ -55,11 +55,9 @@ func (f *file) leaveRecord(reach uint64) error {
 		return err
 	}
 	f.writer.write(0, d.data)
-	if err := f.finish(); err != nil {
-		f.writer.discard()
-		return err
-	}
-	return nil
+	f.writer.finish()
+	defer f.writer.discard()
+	return f.commit(true)
 }
 
 // punchInline returns data at a new size, with edits that are all holes.
@@ -81,7 +79,7 @@ type Allocation struct {
 // Allocate does what fallocate does. What a range will cost depends on what is
 // written to it, so no room is set aside; but a range that is plainly too large
 // for the disk is refused.
-func (s *Store) Allocate(ino Ino, offset, length uint64, how Allocation, flags WriteFlags) error {
+func (s *Store) Allocate(ino Ino, offset, length uint64, how Allocation) error {
 	end := offset + length
 	if offset > MaxFileSize || length > MaxFileSize || end > MaxFileSize {
 		return syscall.EFBIG
@@ -98,7 +96,7 @@ func (s *Store) Allocate(ino Ino, offset, length uint64, how Allocation, flags W
 		reach = 0
 	}
 	return s.withFile(ino, func(f *file) error {
-		return f.rearrange(reach, AttrChange{Unprivileged: flags&Unprivileged != 0}, func(_ *txn, n *node) ([]edit, uint64, error) {
+		return f.rearrange(reach, AttrChange{}, func(_ *txn, n *node) ([]edit, uint64, error) {
 			size := max(n.Size, reach)
 			if !how.Zero || offset >= min(end, size) {
 				return nil, size, nil
@@ -110,7 +108,7 @@ func (s *Store) Allocate(ino Ino, offset, length uint64, how Allocation, flags W
 
 // CopyRange gives dst, at offset to, up to length bytes of h from offset from, and
 // returns how many. It shares blocks, and reads only content that lives in a record.
-func (h *Handle) CopyRange(from uint64, dst *Handle, to, length uint64, flags WriteFlags) (uint64, error) {
+func (h *Handle) CopyRange(from uint64, dst *Handle, to, length uint64) (uint64, error) {
 	s := h.s
 	if err := s.flushFile(h.ino); err != nil {
 		return 0, err
@@ -128,7 +126,7 @@ func (h *Handle) CopyRange(from uint64, dst *Handle, to, length uint64, flags Wr
 			return 0, err
 		}
 		err := s.withFile(dst.ino, func(f *file) error {
-			return f.rearrange(to+length, AttrChange{Unprivileged: flags&Unprivileged != 0}, func(t *txn, n *node) ([]edit, uint64, error) {
+			return f.rearrange(to+length, AttrChange{}, func(t *txn, n *node) ([]edit, uint64, error) {
 				var now meta.Object
 				if err := loadObject(t, h.ino, &now); err != nil {
 					return nil, 0, err
@@ -141,7 +139,7 @@ func (h *Handle) CopyRange(from uint64, dst *Handle, to, length uint64, flags Wr
 			})
 		})
 		if errors.Is(err, errSourceChanged) {
-			return h.CopyRange(from, dst, to, length, flags)
+			return h.CopyRange(from, dst, to, length)
 		}
 		return length, err
 	}
@@ -150,7 +148,7 @@ func (h *Handle) CopyRange(from uint64, dst *Handle, to, length uint64, flags Wr
 	if err != nil && !errors.Is(err, io.EOF) {
 		return 0, err
 	}
-	return uint64(n), dst.Write(data[:n], to, flags)
+	return uint64(n), dst.Write(data[:n], to, 0)
 }
 
 var errSourceChanged = errors.New("the source of a copy changed")

@@ -5,6 +5,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/qssfs/qssfs/cas"
 	"github.com/qssfs/qssfs/meta"
 )
 
@@ -146,11 +147,8 @@ func (f *file) newDraft() (*draft, error) {
 	if err != nil {
 		return nil, err
 	}
-	if w := &f.writer; len(w.buf) == 0 && len(w.aside.runs) == 0 && (obj.Type == meta.Inline || w.at == 0) {
-		// A stream is expected at the file's end, or before the content that it must carry over.
-		if w.at = obj.Size; obj.Type == meta.Inline {
-			w.at = 0
-		}
+	if w := &f.writer; len(w.buf) == 0 && len(w.aside.runs) == 0 && w.cutter == (cas.Cutter{}) {
+		w.at, _ = obj.Tree.Extents.Sum() // where a stream is likeliest to start
 	}
 	return &draft{
 		shown: shown{dirty: true, size: obj.Size, from: MaxFileSize, mtime: obj.Mtime, ctime: obj.Ctime, realm: obj.Realm},
@@ -180,10 +178,13 @@ func (f *file) flush() error {
 
 // finish is flush that also ends the stream, as any other change of content must.
 func (f *file) finish() error {
-	if f.writer.finish(); f.draft == nil && len(f.writer.batches) == 0 {
-		return nil
+	if f.writer.finish(); f.draft != nil {
+		return f.commit(true)
 	}
-	return f.commit(true)
+	if len(f.writer.batches) > 0 && f.commit(true) != nil {
+		f.writer.discard() // the file has these bytes already
+	}
+	return nil
 }
 
 // commit puts the writer's batches in the file. They are all of the draft, or else

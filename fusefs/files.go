@@ -1,0 +1,141 @@
+package fusefs
+
+import (
+	"errors"
+	"io"
+	"math"
+	"syscall"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"github.com/qssfs/qssfs/internal/store"
+)
+
+func (fs *filesystem) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
+	status := fs.create(&in.InHeader, name, store.NewNode{Mode: syscall.S_IFREG | in.Mode, Umask: in.Umask}, &out.EntryOut)
+	if status.Ok() {
+		// These are how programs make a file that they will write once, from its start.
+		streamed := in.Flags&(syscall.O_EXCL|syscall.O_TRUNC) != 0 && fs.directMaps
+		fs.opened(fs.store.OpenCreated(store.Ino(out.NodeId)), out.NodeId, in.Flags, streamed, &out.OpenOut)
+	}
+	return status
+}
+
+func (fs *filesystem) Tmpfile(cancel <-chan struct{}, in *fuse.CreateIn, out *fuse.CreateOut) fuse.Status {
+	return fs.Create(cancel, in, "", out)
+}
+
+func (fs *filesystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+	open := fs.store.OpenForWriting
+	if in.Flags&syscall.O_ACCMODE == syscall.O_RDONLY {
+		open = fs.store.OpenFile
+	}
+	file, err := open(inode(&in.InHeader))
+	if err == nil {
+		fs.opened(file, in.NodeId, in.Flags, false, out)
+	}
+	return fs.status(&in.InHeader, err)
+}
+
+// opened makes a handle. What is only written, or streamed, bypasses the page cache:
+// filling that costs more than all else that a write does.
+func (fs *filesystem) opened(file *store.Handle, ino uint64, flags uint32, streamed bool, out *fuse.OpenOut) {
+	mode := flags & syscall.O_ACCMODE
+	h := &handle{file: file, ino: ino, readable: mode != syscall.O_WRONLY, direct: mode == syscall.O_WRONLY || streamed}
+	out.OpenFlags = fuse.FOPEN_KEEP_CACHE
+	switch mode {
+	case syscall.O_RDONLY:
+		out.OpenFlags |= fuse.FOPEN_NOFLUSH
+	case syscall.O_RDWR:
+		file.ExpectLateWrites()
+	}
+	if h.direct {
+		out.OpenFlags |= fuse.FOPEN_DIRECT_IO
+	}
+	out.Fh = fs.handles.add(h)
+}
+
+func (fs *filesystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.ReadResult, fuse.Status) {
+	// The kernel takes a short read for the end of the file, so an error spoils it all.
+	n, err := fs.handles.get(in.Fh).file.ReadAt(buf, int64(in.Offset))
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, fs.status(&in.InHeader, err)
+	}
+	return fuse.ReadResultData(buf[:n]), fuse.OK
+}
+
+func (fs *filesystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
+	h := fs.handles.get(in.Fh)
+	var flags store.WriteFlags
+	if in.WriteFlags&fuse.WRITE_KILL_SUIDGID != 0 {
+		flags |= store.Unprivileged
+	}
+	if in.WriteFlags&fuse.WRITE_CACHE != 0 {
+		flags |= store.Late
+	}
+	err := h.file.Write(data, in.Offset, flags)
+	if err == nil && h.direct && flags&store.Late == 0 {
+		// The kernel drops the cached pages before such a write, so a reader can bring
+		// the old bytes back before it lands. And it leaves O_SYNC to us.
+		if fs.handles.othersRead(h) {
+			fs.server.invalidatePages(in.NodeId, in.Offset, len(data))
+		}
+		if in.Flags&syscall.O_DSYNC != 0 {
+			err = h.file.Sync()
+		}
+	}
+	return uint32(len(data)), fs.status(&in.InHeader, err)
+}
+
+func (fs *filesystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {
+	return fs.status(&in.InHeader, fs.handles.get(in.Fh).file.Flush())
+}
+
+func (fs *filesystem) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
+	return fs.status(&in.InHeader, fs.handles.get(in.Fh).file.Sync())
+}
+
+func (fs *filesystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
+	fs.close(fs.handles.remove(in.Fh))
+}
+
+func (fs *filesystem) close(h *handle) {
+	if err := h.file.Close(); err != nil {
+		fs.server.opt.Log.Error("writes were lost", "file", fs.store.PathOf(store.Ino(h.ino)), "cause", err)
+	}
+}
+
+// closeAll closes the files whose release the kernel dropped as it unmounted.
+func (fs *filesystem) closeAll() {
+	for id, h := range fs.handles.open {
+		if fs.handles.remove(id); h.file != nil {
+			fs.close(h)
+		}
+	}
+}
+
+// Fallocate and CopyFileRange carry no word on setuid bits: the kernel has sent a
+// SetAttr for that first.
+
+func (fs *filesystem) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Status {
+	const zeroing = unix.FALLOC_FL_PUNCH_HOLE | unix.FALLOC_FL_ZERO_RANGE
+	if in.Mode&^(zeroing|unix.FALLOC_FL_KEEP_SIZE) != 0 {
+		return fuse.Status(syscall.EOPNOTSUPP)
+	}
+	how := store.Allocation{Zero: in.Mode&zeroing != 0, KeepSize: in.Mode&unix.FALLOC_FL_KEEP_SIZE != 0}
+	return fs.status(&in.InHeader, fs.store.Allocate(inode(&in.InHeader), in.Offset, in.Length, how))
+}
+
+func (fs *filesystem) CopyFileRange(_ <-chan struct{}, in *fuse.CopyFileRangeIn) (uint32, fuse.Status) {
+	const maxCopy = math.MaxUint32 &^ (1<<20 - 1) // the reply counts in 32 bits
+	from, to := fs.handles.get(in.FhIn).file, fs.handles.get(in.FhOut).file
+	n, err := from.CopyRange(in.OffIn, to, in.OffOut, min(in.Len, maxCopy))
+	return uint32(n), fs.status(&in.InHeader, err)
+}
+
+func (fs *filesystem) Lseek(_ <-chan struct{}, in *fuse.LseekIn, out *fuse.LseekOut) fuse.Status {
+	var err error
+	out.Offset, err = fs.store.Seek(inode(&in.InHeader), in.Offset, in.Whence == unix.SEEK_DATA)
+	return fs.status(&in.InHeader, err)
+}

@@ -1,0 +1,140 @@
+// Package fusefs serves a store to the kernel. It owns mounting, the request loop,
+// what the kernel may cache, and the mapping of requests to the engine's calls.
+package fusefs
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime/debug"
+	"sync"
+	"time"
+	"unsafe"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"github.com/qssfs/qssfs/internal/store"
+)
+
+// Options adjust a Server.
+type Options struct {
+	Log *slog.Logger
+	// Observe, if not nil, hears of each request.
+	Observe func(op string, took time.Duration, failed bool)
+}
+
+// maxTransfer is the largest read or write.
+const maxTransfer = 1 << 20
+
+// Server answers the kernel's requests on one mount.
+type Server struct {
+	opt      Options
+	protocol *fuse.ProtocolServer
+	fs       *filesystem
+	crew     crew
+
+	devMu sync.RWMutex // keeps a notification from racing the close
+	dev   int
+}
+
+// Serve takes over dev, the descriptor of a new mount, and returns once the mount is usable.
+func Serve(dev int, st *store.Store, opt Options) (*Server, error) {
+	if opt.Log == nil {
+		opt.Log = slog.New(slog.DiscardHandler)
+	}
+	s := &Server{opt: opt, dev: dev}
+	s.fs = newFilesystem(st, s)
+	s.protocol = fuse.NewProtocolServer(s.fs, &fuse.MountOptions{
+		MaxWrite:             maxTransfer,
+		MaxBackground:        64,
+		EnableAcl:            true,
+		EnableSymlinkCaching: true,
+		// Content changes in place only through this mount, so cached pages stay good.
+		ExplicitDataCacheControl: true,
+		ExtraCapabilities: fuse.CAP_DONT_MASK | fuse.CAP_HANDLE_KILLPRIV_V2 | fuse.CAP_SETXATTR_EXT |
+			fuse.CAP_DIRECT_IO_ALLOW_MMAP,
+		DisabledCapabilities: fuse.CAP_PASSTHROUGH | fuse.CAP_ALLOW_IDMAP,
+		Logger:               slog.NewLogLogger(opt.Log.Handler(), slog.LevelDebug),
+		PanicHandler: func(cause any) fuse.Status {
+			opt.Log.Error("a request panicked", "cause", cause, "stack", string(debug.Stack()))
+			return fuse.EIO
+		},
+	})
+	if err := s.handshake(); err != nil {
+		return nil, errors.Join(fmt.Errorf("cannot start to serve the mount: %w", err), unix.Close(dev))
+	}
+	st.Watch(s.invalidate)
+	s.crew.start(s)
+	return s, nil
+}
+
+// handshake serves INIT, which comes first and alone.
+func (s *Server) handshake() error {
+	if err := unix.SetNonblock(s.dev, true); err != nil {
+		return err
+	}
+	b := newBuffers()
+	request, err := s.receive(b, false)
+	if err != nil {
+		return err
+	}
+	init := (*fuse.InitIn)(unsafe.Pointer(&request[0]))
+	s.fs.directMaps = init.Flags64()&fuse.CAP_DIRECT_IO_ALLOW_MMAP != 0
+	s.answer(request, b)
+	return nil
+}
+
+// Wait returns once the kernel has let go of the mount, every request has been
+// answered, and the files that were left open are closed.
+func (s *Server) Wait() {
+	s.crew.working.Wait()
+	s.fs.store.Watch(nil)
+	s.fs.closeAll()
+	s.devMu.Lock()
+	defer s.devMu.Unlock()
+	if s.dev >= 0 {
+		_ = unix.Close(s.dev) // the connection is gone already
+		s.dev = -1
+	}
+}
+
+// answer carries out a request and replies.
+func (s *Server) answer(request []byte, b *buffers) {
+	header := headerOf(request)
+	var began time.Time
+	if s.opt.Observe != nil {
+		began = time.Now()
+	}
+	// Any signal to a caller interrupts its request, and none of ours may end in EINTR.
+	// ENOSYS tells the kernel to stop asking.
+	n, status := 0, fuse.ENOSYS
+	if header.Opcode != opInterrupt {
+		b.in[0], b.out[0] = request, b.reply
+		n, status = s.protocol.HandleRequest(b.in[:], b.out[:])
+	}
+	if n == 0 && !status.Ok() {
+		n = len(appendOutHeader(b.reply[:0], 0, -int32(status), header.Unique))
+	}
+	if n == 0 {
+		return
+	}
+	// ENOENT says that the caller has died; ENODEV, that the mount has.
+	if _, err := unix.Write(s.dev, b.reply[:n]); err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ENODEV) {
+		s.opt.Log.Error("the kernel refused a reply", "request", opName(header.Opcode), "cause", err)
+	}
+	if s.opt.Observe != nil {
+		s.opt.Observe(opName(header.Opcode), time.Since(began), (*fuse.OutHeader)(unsafe.Pointer(&b.reply[0])).Status != 0)
+	}
+}
+
+func headerOf(request []byte) *fuse.InHeader { return (*fuse.InHeader)(unsafe.Pointer(&request[0])) }
+
+const outHeaderSize = int(unsafe.Sizeof(fuse.OutHeader{}))
+
+func appendOutHeader(b []byte, bodySize int, status int32, unique uint64) []byte {
+	b = binary.NativeEndian.AppendUint32(b, uint32(outHeaderSize+bodySize))
+	b = binary.NativeEndian.AppendUint32(b, uint32(status))
+	return binary.NativeEndian.AppendUint64(b, unique)
+}
