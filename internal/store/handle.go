@@ -20,50 +20,51 @@ type Handle struct {
 
 // OpenFile opens a regular file.
 func (s *Store) OpenFile(ino Ino) (*Handle, error) {
-	h, _, err := s.openFile(ino, false)
-	return h, err
+	return s.openFile(ino, func(meta.Reader, *meta.Object) error { return nil })
 }
 
 // OpenForWriting is OpenFile that refuses a file whose content may not change.
 func (s *Store) OpenForWriting(ino Ino) (*Handle, error) {
-	h, _, err := s.openFile(ino, true)
+	if err := s.writable(); err != nil {
+		return nil, err
+	}
+	return s.openFile(ino, func(r meta.Reader, obj *meta.Object) error {
+		rm, err := loadRealm(r, obj.Realm)
+		if err != nil {
+			return err
+		}
+		return rm.permits(altering)
+	})
+}
+
+func (s *Store) openFile(ino Ino, allow func(meta.Reader, *meta.Object) error) (h *Handle, err error) {
+	err = s.db.View(func(r meta.Reader) error {
+		var obj meta.Object
+		err := loadObject(r, ino, &obj)
+		if err == nil {
+			err = mustBeRegular(&obj)
+		}
+		if err == nil {
+			err = allow(r, &obj)
+		}
+		if err == nil {
+			h = s.newHandle(ino)
+		}
+		return err
+	})
 	return h, err
 }
 
-func (s *Store) openFile(ino Ino, write bool) (*Handle, Attr, error) {
-	var attr Attr
-	err := s.db.View(func(r meta.Reader) (err error) {
-		if attr, err = s.attr(r, ino); err != nil {
-			return err
-		}
-		if err := mustBeRegular(&attr.Object); err != nil {
-			return err
-		}
-		if write {
-			rm, err := loadRealm(r, attr.Realm)
-			if err == nil {
-				err = s.writable()
-			}
-			if err == nil {
-				err = rm.permits(altering)
-			}
-			if err != nil {
-				return err
-			}
-		}
-		s.holds.take(ino)
-		return nil
-	})
-	if err != nil {
-		return nil, attr, err
-	}
-	return &Handle{s: s, ino: ino}, attr, nil
+// newHandle must run where the inode cannot be reaped: in a view, or under a hold.
+func (s *Store) newHandle(ino Ino) *Handle {
+	s.holds.take(ino)
+	return &Handle{s: s, ino: ino}
 }
 
 // OpenCreated opens a file that the caller has just created, and holds.
 func (s *Store) OpenCreated(ino Ino) *Handle {
-	s.holds.take(ino)
-	h := &Handle{s: s, ino: ino, created: true}
+	h := s.newHandle(ino)
+	h.created = true
 	f := h.writing()
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -40,24 +40,6 @@ func (s *Store) Resolve(path string) (attr Attr, err error) {
 	return attr, err
 }
 
-// OpenPath opens the regular file at a path.
-func (s *Store) OpenPath(path string) (*Handle, Attr, error) {
-	var attr Attr
-	err := s.db.View(func(r meta.Reader) (err error) {
-		if attr, err = s.resolve(r, path); err == nil {
-			err = mustBeRegular(&attr.Object)
-		}
-		if err == nil {
-			s.holds.take(attr.Ino)
-		}
-		return err
-	})
-	if err != nil {
-		return nil, attr, err
-	}
-	return &Handle{s: s, ino: attr.Ino}, attr, nil
-}
-
 // PathOf returns one of an inode's paths for a message, or else its number. It
 // searches the directories on the way, so it is not for every request.
 func (s *Store) PathOf(ino Ino) string {

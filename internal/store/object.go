@@ -1,0 +1,228 @@
+package store
+
+import (
+	"strings"
+	"syscall"
+
+	"github.com/qssfs/qssfs/cas"
+	"github.com/qssfs/qssfs/meta"
+)
+
+// The network front ends name a file by bucket and key: a top-level directory, and a
+// path below it. Their changes are committed when these methods return, and durable
+// after Sync.
+
+// ErrNoBucket says that a name is not that of a top-level directory.
+var ErrNoBucket = refuse(syscall.ENOENT, "there is no such bucket")
+
+func findBucket(r meta.Reader, name string) (Ino, error) {
+	if checkName(Root, name) != nil {
+		return 0, ErrNoBucket
+	}
+	e, found, err := findEntry(r, Root, name)
+	if err == nil && (!found || e.Type != syscall.S_IFDIR) {
+		return 0, ErrNoBucket
+	}
+	return e.Ino, err
+}
+
+// splitKey refuses a key that is not a plain path.
+func splitKey(key string) ([]string, error) {
+	names := strings.Split(key, "/")
+	for _, name := range names {
+		if err := checkName(0, name); err != nil {
+			return nil, err
+		}
+	}
+	return names, nil
+}
+
+// findObject returns the entries on the way from a bucket to a regular file, both
+// included. Anything else at the key, or on the way to it, counts as nothing.
+func findObject(r meta.Reader, bucket, key string) (path []meta.Entry, names []string, err error) {
+	ino, err := findBucket(r, bucket)
+	if err != nil {
+		return nil, nil, err
+	}
+	if names, err = splitKey(key); err != nil {
+		return nil, nil, err
+	}
+	path = append(make([]meta.Entry, 0, len(names)+1), meta.Entry{Ino: ino})
+	for i, name := range names {
+		want := uint32(syscall.S_IFDIR)
+		if i == len(names)-1 {
+			want = syscall.S_IFREG
+		}
+		e, found, err := findEntry(r, path[i].Ino, name)
+		if err != nil {
+			return nil, nil, err
+		} else if !found || e.Type != want {
+			return nil, nil, syscall.ENOENT
+		}
+		path = append(path, e)
+	}
+	return path, names, nil
+}
+
+func (s *Store) viewObject(bucket, key string, found func(Attr)) error {
+	return s.db.View(func(r meta.Reader) error {
+		path, _, err := findObject(r, bucket, key)
+		if err != nil {
+			return err
+		}
+		ino := path[len(path)-1].Ino
+		attr, err := s.attr(r, ino)
+		if err == nil {
+			found(attr)
+		}
+		return lost(ino, err)
+	})
+}
+
+// StatObject returns an object's attributes.
+func (s *Store) StatObject(bucket, key string) (attr Attr, err error) {
+	err = s.viewObject(bucket, key, func(a Attr) { attr = a })
+	return attr, err
+}
+
+// OpenObject opens an object. The handle keeps its content through a Put or a Delete.
+func (s *Store) OpenObject(bucket, key string) (h *Handle, attr Attr, err error) {
+	err = s.viewObject(bucket, key, func(a Attr) { h, attr = s.newHandle(a.Ino), a })
+	return h, attr, err
+}
+
+// PutOptions add to a new object.
+type PutOptions struct {
+	MD5    *cas.ContentHash
+	Xattrs map[string][]byte
+	// If may refuse the Put, given the object that it would replace or nil. It must
+	// not call the store.
+	If func(old *Attr) error
+}
+
+// Put makes content the object at a key, in one operation, along with the
+// directories on the way.
+func (s *Store) Put(bucket, key string, content *Content, opt PutOptions) (Attr, error) {
+	fill, err := content.ready(s.inlineLimit())
+	if err != nil {
+		return Attr{}, err
+	}
+	return s.putObject(bucket, key, opt, fill)
+}
+
+func (s *Store) putObject(bucket, key string, opt PutOptions, fill func(*txn, *node) error) (attr Attr, err error) {
+	err = s.updateAndTell(func(t *txn) error {
+		c, err := t.objectName(bucket, key)
+		if err != nil {
+			return err
+		}
+		if err := t.vacate(c, opt.If); err != nil {
+			return err
+		}
+		n, err := t.makeNode(c.dir, likeParent(c.dir, syscall.S_IFREG|0o666))
+		if err == nil {
+			err = fill(t, n)
+		}
+		for name, value := range opt.Xattrs {
+			if err == nil {
+				err = t.putXattr(n, name, value, true)
+			}
+		}
+		if err != nil {
+			return err
+		}
+		if opt.MD5 != nil {
+			n.HasMD5, n.MD5 = true, *opt.MD5
+		}
+		err = t.link(c, n)
+		attr = s.attrOf(n.ino, &n.Object)
+		return err
+	})
+	return attr, err
+}
+
+// likeParent describes what a front end with no users makes in dir: it has dir's
+// owner, and is open to nobody whom dir is closed to.
+func likeParent(dir *node, mode uint32) NewNode {
+	return NewNode{Mode: mode, Umask: ^dir.Mode&0o077 | 0o022, UID: dir.UID, GID: dir.GID}
+}
+
+// objectName returns the last name of a key, after making the directories before it.
+func (t *txn) objectName(bucket, key string) (c child, err error) {
+	ino, err := findBucket(t, bucket)
+	if err != nil {
+		return c, err
+	}
+	names, err := splitKey(key)
+	if err != nil {
+		return c, err
+	}
+	for i, name := range names {
+		last := i == len(names)-1
+		if !last {
+			e, found, err := findEntry(t, ino, name)
+			if err != nil {
+				return c, err
+			} else if found && e.Type != syscall.S_IFDIR {
+				return c, refuse(syscall.ENOTDIR, "%q exists, and is not a directory", strings.Join(names[:i+1], "/"))
+			} else if found {
+				ino = e.Ino
+				continue
+			}
+		}
+		dir, err := t.editDir(ino, adding)
+		if err != nil {
+			return c, err
+		}
+		if c, err = t.child(dir, name); err != nil || last {
+			return c, err
+		}
+		made, err := t.makeNode(dir, likeParent(dir, syscall.S_IFDIR|0o777))
+		if err == nil {
+			err = t.link(c, made)
+		}
+		if err != nil {
+			return c, err
+		}
+		ino = made.ino
+	}
+	return c, nil
+}
+
+// vacate frees a name for a new object, if allow agrees.
+func (t *txn) vacate(c child, allow func(*Attr) error) error {
+	var old *Attr
+	if c.node != nil {
+		if !c.IsRegular() {
+			return refuse(syscall.EISDIR, "%q exists, and is not a regular file", c.name)
+		}
+		attr := t.s.attrOf(c.ino, &c.Object)
+		old = &attr
+	}
+	if allow != nil {
+		if err := allow(old); err != nil {
+			return err
+		}
+	}
+	if old == nil {
+		return nil
+	}
+	if err := t.mayRemove(c, false); err != nil {
+		return err
+	}
+	return t.unlink(c)
+}
+
+// Delete removes an object, and the directories below its bucket that this empties.
+func (s *Store) Delete(bucket, key string) error {
+	return s.updateAndTell(func(t *txn) error {
+		path, names, err := findObject(t, bucket, key)
+		for i := len(names) - 1; err == nil && i >= 0; i-- {
+			err = t.remove(path[i].Ino, names[i], i < len(names)-1)
+			if err == nil && t.nodes[path[i].Ino].Size > 0 {
+				break
+			}
+		}
+		return err
+	})
+}
