@@ -106,7 +106,7 @@ func parse(text string) (Config, error) {
 	if unknown := found.Undecoded(); len(unknown) > 0 {
 		return Config{}, fmt.Errorf("unknown key %s", unknown[0])
 	}
-	return c, c.validate()
+	return c, c.Validate()
 }
 
 // syntaxError keeps the library's message only where it quotes no value, since
@@ -141,8 +141,9 @@ func givenKeys(found toml.MetaData) (map[string]bool, error) {
 	return given, nil
 }
 
-// validate makes the checks that no flag could put right.
-func (c Config) validate() error {
+// Validate makes the checks that hold for every command. Load has done so; call it
+// again after flags.
+func (c Config) Validate() error {
 	err := c.Store.Validate()
 	if c.S3 != nil {
 		err = cmp.Or(err, c.S3.Address().validate("s3"))
