@@ -18,6 +18,7 @@ type Mount struct {
 	Root   string // the directory shown at Dir: "/", but for a bind mount
 	Device string // major:minor, which bind mounts share
 	Ours   bool
+	Owner  uint32 // for one of ours, the user who mounted it
 }
 
 // MountTable is the mounts that this process can see, oldest first.
@@ -37,15 +38,19 @@ func parseMountTable(text string) MountTable {
 	for line := range strings.Lines(text) {
 		before, after, _ := strings.Cut(line, " - ")
 		mount, super := strings.Split(before, " "), strings.Split(after, " ")
-		if len(mount) < 5 || len(super) < 2 {
+		if len(mount) < 5 || len(super) < 3 {
 			continue
 		}
+		_, owner, _ := strings.Cut(super[2], ",user_id=")
+		owner, _, _ = strings.Cut(owner, ",")
+		uid, _ := strconv.ParseUint(owner, 10, 32) // only FUSE mounts have one
 		table = append(table, Mount{
 			Source: unescapeMountField(super[1]),
 			Dir:    unescapeMountField(mount[4]),
 			Root:   unescapeMountField(mount[3]),
 			Device: mount[2],
 			Ours:   super[0] == mountType,
+			Owner:  uint32(uid),
 		})
 	}
 	return table

@@ -35,6 +35,9 @@ type Server struct {
 	fs       *filesystem
 	crew     crew
 
+	inStore sync.RWMutex // read-locked by each request, and locked for good by Abandon
+	leaving sync.Once
+
 	devMu sync.RWMutex // keeps a notification from racing the close
 	dev   int
 }
@@ -90,14 +93,23 @@ func (s *Server) handshake() error {
 // answered, and the files that were left open are closed.
 func (s *Server) Wait() {
 	s.crew.working.Wait()
-	s.fs.store.Watch(nil)
-	s.fs.closeAll()
+	s.Abandon()
 	s.devMu.Lock()
 	defer s.devMu.Unlock()
 	if s.dev >= 0 {
 		_ = unix.Close(s.dev) // the connection is gone already
 		s.dev = -1
 	}
+}
+
+// Abandon lets go of the store while the kernel still has the mount. It waits for
+// the requests under way and closes the open files. Later requests get ENOTCONN.
+func (s *Server) Abandon() {
+	s.leaving.Do(func() {
+		s.inStore.Lock()
+		s.fs.store.Watch(nil)
+		s.fs.closeAll()
+	})
 }
 
 // answer carries out a request and replies.
@@ -110,9 +122,14 @@ func (s *Server) answer(request []byte, b *buffers) {
 	// Any signal to a caller interrupts its request, and none of ours may end in EINTR.
 	// ENOSYS tells the kernel to stop asking.
 	n, status := 0, fuse.ENOSYS
-	if header.Opcode != opInterrupt {
+	switch {
+	case header.Opcode == opInterrupt:
+	case s.inStore.TryRLock():
 		b.in[0], b.out[0] = request, b.reply
 		n, status = s.protocol.HandleRequest(b.in[:], b.out[:])
+		s.inStore.RUnlock()
+	default:
+		status = fuse.Status(unix.ENOTCONN)
 	}
 	if n == 0 && !status.Ok() {
 		n = len(appendOutHeader(b.reply[:0], 0, -int32(status), header.Unique))
