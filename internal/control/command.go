@@ -1,0 +1,88 @@
+// Package control holds the commands that act on a store, and the socket that
+// carries them to a daemon. Each command is written once. It runs inside the
+// daemon when one has the store, and otherwise in the calling process.
+package control
+
+import (
+	"context"
+	"encoding/gob"
+	"errors"
+	"io"
+
+	"github.com/qssfs/qssfs/internal/store"
+)
+
+// A Command takes arguments A and gives a report R. Both cross the socket as
+// gob, which unlike JSON leaves file names as the bytes they are.
+type Command[A, R any] struct {
+	name   string
+	writes func(A) bool
+	run    func(context.Context, Session, A) (R, error)
+}
+
+// A Session is what a running command has to work with.
+type Session struct {
+	Store *store.Store
+	Output
+}
+
+// Output takes what a command produces before its report.
+type Output struct {
+	Data     io.Writer
+	Progress func(Progress) // safe for concurrent use
+}
+
+// Progress is how far one stage of a command has come.
+type Progress struct {
+	Stage       string
+	Done, Total int64
+	InBytes     bool
+}
+
+// handlers runs each command for the server, by name.
+var handlers = map[string]func(context.Context, Session, *gob.Decoder, func()) (any, error){}
+
+func define[A, R any](name string, writes func(A) bool, run func(context.Context, Session, A) (R, error)) Command[A, R] {
+	handlers[name] = func(ctx context.Context, s Session, in *gob.Decoder, decoded func()) (any, error) {
+		var args A
+		if err := in.Decode(&args); err != nil {
+			return nil, err
+		}
+		decoded()
+		return run(ctx, s, args)
+	}
+	return Command[A, R]{name, writes, run}
+}
+
+func always[A any](A) bool { return true }
+func never[A any](A) bool  { return false }
+
+// Run carries the command out on the target's store. Cancelling ctx stops it
+// wherever it runs.
+func (c Command[A, R]) Run(ctx context.Context, t Target, opt store.Options, args A, out Output) (report R, err error) {
+	if out.Progress == nil {
+		out.Progress = func(Progress) {}
+	}
+	opt.ReadOnly = !c.writes(args)
+	var restore func() error
+	st, conn, err := Reach(ctx, t, func() (*store.Store, error) {
+		if restore, err = actAsOwner(t.Store); err != nil {
+			return nil, err
+		}
+		st, err := store.Open(t.Store, opt)
+		if err != nil {
+			err = errors.Join(err, restore())
+		}
+		return st, err
+	})
+	if err != nil {
+		return report, err
+	}
+	if conn != nil {
+		defer conn.Close()
+		err = conn.call(ctx, c.name, args, out, &report)
+		return report, err
+	}
+	report, err = c.run(ctx, Session{st, out}, args)
+	return report, errors.Join(err, st.Close(), restore())
+}

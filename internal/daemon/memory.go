@@ -1,0 +1,77 @@
+package daemon
+
+import (
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"sync"
+	"time"
+)
+
+const (
+	// workingMemory is what the daemon may use beside its caches.
+	workingMemory = 144 << 20
+	// quietFor is how long allocation must pause before memory is given back.
+	quietFor = 3 * time.Second
+	// quietBytes is the most that counts as no allocation.
+	quietBytes = 1 << 20
+)
+
+// A memoryKeeper holds the process's memory down. It runs after each garbage
+// collection and once more when they stop, so an idle daemon is never woken.
+type memoryKeeper struct {
+	limit int64 // zero leaves the limit to GOMEMLIMIT
+
+	mu    sync.Mutex
+	timer *time.Timer // nil while there is nothing to give back
+	seen  uint64      // the bytes ever allocated, at the last look
+}
+
+func keepMemoryLow(cacheSize int64) {
+	k := new(memoryKeeper)
+	if os.Getenv("GOMEMLIMIT") == "" {
+		k.limit = cacheSize + workingMemory
+	}
+	k.collected()
+}
+
+func (k *memoryKeeper) collected() {
+	runtime.AddCleanup(new(*int), (*memoryKeeper).collected, k) // runs after the next collection
+	if k.limit != 0 {
+		// The kernel decides how many inodes we hold. A limit below what is live
+		// would save nothing and have the collector run without pause.
+		live := int64(readMetric("/gc/heap/live:bytes"))
+		debug.SetMemoryLimit(max(k.limit, live+live/4+32<<20))
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.timer == nil && k.busy() {
+		k.timer = time.AfterFunc(quietFor, k.giveBack)
+	}
+}
+
+func (k *memoryKeeper) giveBack() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.busy() {
+		k.timer.Reset(quietFor)
+		return
+	}
+	runtime.GC() // a sync.Pool keeps its buffers through one collection
+	debug.FreeOSMemory()
+	k.timer = nil
+}
+
+// busy reports whether much was allocated since it was last asked.
+func (k *memoryKeeper) busy() bool {
+	before := k.seen
+	k.seen = readMetric("/gc/heap/allocs:bytes")
+	return k.seen-before > quietBytes
+}
+
+func readMetric(name string) uint64 {
+	sample := []metrics.Sample{{Name: name}}
+	metrics.Read(sample)
+	return sample[0].Value.Uint64()
+}

@@ -1,0 +1,151 @@
+package daemon
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/qssfs/qssfs/fusefs"
+	"github.com/qssfs/qssfs/internal/control"
+)
+
+// settle makes the paths real and refuses a bad request. It changes nothing on
+// disk, but clears a dead mount from the mountpoint.
+func (o *Options) settle() (err error) {
+	if o.Config.S3 != nil {
+		err = o.Config.S3.Validate()
+	}
+	if o.Config.RESP != nil {
+		err = cmp.Or(err, o.Config.RESP.Validate())
+	}
+	if err = cmp.Or(err, o.settleStore(), o.settleLog()); err != nil || o.Mountpoint == "" {
+		return err
+	}
+	return o.settleMountpoint()
+}
+
+func (o *Options) settleStore() (err error) {
+	if o.Store, err = control.RealPath(o.Store); err != nil {
+		return err
+	}
+	if uid, _, ok := control.Owner(o.Store); ok && uid != 0 && os.Geteuid() == 0 && !o.Mount.ReadOnly() {
+		return fmt.Errorf(`%s belongs to user %d, who could not read what root writes there; run as that user, or "chown -R root" it`, o.Store, uid)
+	}
+	if outer, ok := control.EnclosingStore(o.Store); ok && outer != o.Store {
+		if table, err := fusefs.ReadMountTable(); err != nil || !table.Holding(outer).Ours {
+			return fmt.Errorf("%s is inside the store %s", o.Store, outer)
+		}
+	}
+	return nil
+}
+
+func (o *Options) settleLog() (err error) {
+	if o.LogFile != "" {
+		if o.LogFile, err = control.RealPath(o.LogFile); err != nil {
+			return err
+		}
+		return requireWritable("the log", o.LogFile)
+	}
+	if o.Parent != nil {
+		// A user with no home, or a boot with /var still read-only, can mount.
+		if o.LogFile, err = control.RealPath(defaultLogFile()); err == nil {
+			err = requireWritable("the log", o.LogFile)
+		}
+		if o.noLog = err; err != nil {
+			o.LogFile = os.DevNull
+		}
+	}
+	return nil
+}
+
+func (o *Options) settleMountpoint() (err error) {
+	if o.Mountpoint, err = control.RealPath(o.Mountpoint); err != nil {
+		return err
+	}
+	switch {
+	case within(o.Store, o.Mountpoint):
+		return fmt.Errorf("the mountpoint %s is inside the store %s", o.Mountpoint, o.Store)
+	case within(o.Mountpoint, o.Store):
+		return fmt.Errorf("the store %s is inside the mountpoint %s", o.Store, o.Mountpoint)
+	case o.LogFile != "" && within(o.Mountpoint, o.LogFile):
+		return fmt.Errorf("the log %s is inside the mountpoint %s", o.LogFile, o.Mountpoint)
+	}
+	if err := fusefs.CanAttach(); err != nil {
+		return err
+	}
+	if err := clearMountpoint(o.Store, o.Mountpoint); err != nil {
+		return err
+	}
+	return requireEmpty(o.Mountpoint)
+}
+
+func within(dir, path string) bool {
+	rel, err := filepath.Rel(dir, path)
+	return err == nil && filepath.IsLocal(rel)
+}
+
+// clearMountpoint removes the dead mounts on dir, and refuses a live one.
+func clearMountpoint(store, dir string) error {
+	for {
+		table, err := fusefs.ReadMountTable()
+		if err != nil {
+			return err
+		}
+		m, ok := table.At(dir)
+		switch {
+		case !ok:
+			return nil
+		case m.Dead():
+			if err := fusefs.Detach(dir, true); err != nil {
+				return err
+			}
+		case m.Source == store:
+			return alreadyMounted(m)
+		default:
+			return fmt.Errorf("%s is already the mountpoint of %s", dir, m.Source)
+		}
+	}
+}
+
+// requireEmpty accepts an empty directory, or a missing one that can be made.
+func requireEmpty(dir string) error {
+	f, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if errors.Is(err, fs.ErrNotExist) {
+		return requireWritable("the mountpoint", dir)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot use the mountpoint %s: %w", dir, errors.Unwrap(err))
+	}
+	defer func() { _ = f.Close() }()
+	if _, err = f.Readdirnames(1); err == nil {
+		return fmt.Errorf("the mountpoint %s is not empty", dir)
+	} else if !errors.Is(err, io.EOF) {
+		return err
+	}
+	if os.Geteuid() != 0 { // fusermount3's rule
+		return requireWritable("the mountpoint", dir)
+	}
+	return nil
+}
+
+// requireWritable accepts a path that we may write to, or create with its parents.
+func requireWritable(what, path string) error {
+	for at := path; ; at = filepath.Dir(at) {
+		err := unix.Access(at, unix.W_OK)
+		if err == nil {
+			return nil
+		}
+		if _, notLink := os.Readlink(at); notLink == nil {
+			return fmt.Errorf("cannot use %s %s: %s is a symlink to nothing", what, path, at)
+		}
+		if !errors.Is(err, unix.ENOENT) {
+			return fmt.Errorf("cannot use %s %s: %w", what, path, err)
+		}
+	}
+}
