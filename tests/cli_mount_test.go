@@ -233,3 +233,11 @@ func TestInterruptEndsACommandInsideTheDaemon(t *testing.T) {
 	}
 	atPrompt(t, m, `test ! -e dest -a ! -e .qssfs-partial-*; rm mnt/huge`)
 }
+
+func TestReadingCommandsShareAnUnmountedStore(t *testing.T) {
+	m := rig.New(t)
+	m.Write("twin", m.WriteRandom("f", 4<<20))
+	m.Unmount()
+	atPrompt(t, m, `cmp <(qssfs retrieve store f) <(qssfs retrieve store twin)
+		qssfs retrieve store f | { head -c1; qssfs stats store; cat; } | wc -c`)
+}

@@ -17,18 +17,26 @@ func lock(path string, how int) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	err = unix.Flock(int(f.Fd()), how|unix.LOCK_NB)
-	if errors.Is(err, unix.EWOULDBLOCK) {
-		return nil, errors.Join(ErrLocked, f.Close())
-	} else if err != nil {
-		return nil, errors.Join(&fs.PathError{Op: "lock", Path: path, Err: err}, f.Close())
+	if err := flock(f, how); err != nil {
+		return nil, errors.Join(err, f.Close())
 	}
 	return f, nil
 }
 
+// flock takes or changes a lock. A change that fails leaves none.
+func flock(f *os.File, how int) error {
+	err := unix.Flock(int(f.Fd()), how|unix.LOCK_NB)
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		return ErrLocked
+	} else if err != nil {
+		return &fs.PathError{Op: "lock", Path: f.Name(), Err: err}
+	}
+	return nil
+}
+
 // Locked reports whether some process has the store open.
 func Locked(path string) (bool, error) {
-	f, err := lock(path, unix.LOCK_SH)
+	f, err := lock(path, unix.LOCK_EX)
 	if err != nil {
 		if errors.Is(err, ErrLocked) {
 			return true, nil

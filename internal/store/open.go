@@ -34,9 +34,12 @@ type Options struct {
 	Log      *slog.Logger
 
 	manual bool // nothing runs in the background unless it is called
+	// excludeOthers, if not nil, must succeed before a ReadOnly opening recovers.
+	excludeOthers func() error
 }
 
-// Open opens the store at path, for this process alone, and recovers it if need be.
+// Open opens the store at path, and recovers it if need be. Only readers of an
+// embedded store can share it: a remote one has a cache that reading writes to.
 func Open(path string, opt Options) (*Store, error) {
 	path, err := filepath.Abs(path)
 	if err != nil {
@@ -47,10 +50,15 @@ func Open(path string, opt Options) (*Store, error) {
 			return nil, err
 		}
 	}
-	held, err := lock(path, unix.LOCK_EX)
+	how := unix.LOCK_EX
+	if opt.ReadOnly && !opt.Config.MetadataDB.IsPostgres() && opt.Config.Packs.URL == "" {
+		how = unix.LOCK_SH
+	}
+	held, err := lock(path, how)
 	if err != nil {
 		return nil, err
 	}
+	opt.excludeOthers = func() error { return flock(held, unix.LOCK_EX) }
 	root, err := disk.Open(path, opt.Config.Durability.Flush())
 	if err != nil {
 		return nil, errors.Join(err, held.Close())
@@ -95,6 +103,11 @@ func openOn(root disk.Dir, with backends, opt Options) (*Store, error) {
 	}
 	if err = errors.Join(err, s.release()); !opt.ReadOnly || !errors.Is(err, meta.ErrUnclean) {
 		return nil, err
+	}
+	if opt.excludeOthers != nil {
+		if err := opt.excludeOthers(); err != nil {
+			return nil, err
+		}
 	}
 	recovering := opt
 	recovering.ReadOnly, recovering.Create, recovering.manual = false, false, true
