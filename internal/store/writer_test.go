@@ -1,0 +1,202 @@
+package store
+
+import (
+	"archive/tar"
+	"bytes"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/qssfs/qssfs/cas"
+	"github.com/qssfs/qssfs/meta"
+)
+
+func (r *rig) blocksOf(name string) (ids []cas.BlockID) {
+	r.t.Helper()
+	attr := r.stat(name)
+	p, err := r.planRead(attr.Ino, 0, attr.Size)
+	r.must(err)
+	for _, ref := range p.refs {
+		ids = append(ids, ref.ID)
+	}
+	return ids
+}
+
+// members are files of many sizes.
+func members() (bodies [][]byte) {
+	for i := range 300 {
+		bodies = append(bodies, append(fmt.Append(nil, i), random(byte(i), 600+i*i*i%70_000+i%50/49*400_000)...))
+	}
+	return bodies
+}
+
+func archive(t testing.TB, mtime int64) []byte {
+	var buf bytes.Buffer
+	w := tar.NewWriter(&buf)
+	for i, body := range members() {
+		err := w.WriteHeader(&tar.Header{Name: fmt.Sprint("dir/", i), Size: int64(len(body)), ModTime: time.Unix(mtime, 0)})
+		if _, werr := w.Write(body); err != nil || werr != nil {
+			t.Fatal(err, werr)
+		}
+	}
+	if err := w.Close(); err != nil {
+		t.Fatal(err)
+	}
+	return buf.Bytes()
+}
+
+func TestBlocksDoNotDependOnHowBytesWereWritten(t *testing.T) {
+	r, rng := newRig(t), rand.New(rand.NewPCG(5, 6))
+	for kind, data := range [][]byte{random(1, 5<<20), archive(t, 1000)} {
+		r.write(fmt.Sprint(kind), data)
+		for _, way := range []string{"in pieces", "flushed", "reordered", "short of memory"} {
+			name := fmt.Sprint(kind, " ", way)
+			h := r.createFile(name)
+			var starts []int
+			for at := 0; at < len(data); at += 1 + rng.IntN(1<<(8+rng.IntN(11))) {
+				starts = append(starts, at)
+			}
+			order := make([]int, len(starts))
+			for i := range order {
+				if order[i] = i; way == "reordered" && i%3 == 2 {
+					slices.Reverse(order[i-2 : i+1])
+				}
+			}
+			if way == "short of memory" {
+				r.buffered.Add(bufferBudget)
+			}
+			starts = append(starts, len(data))
+			for _, i := range order {
+				if r.must(h.Write(data[starts[i]:starts[i+1]], uint64(starts[i]), 0)); way == "flushed" {
+					r.must(h.Flush())
+				}
+			}
+			r.must(errors.Join(h.Flush(), h.Close()))
+			r.buffered.Store(0)
+			if r.requireContent(name, data); !slices.Equal(r.blocksOf(name), r.blocksOf(fmt.Sprint(kind))) {
+				t.Errorf("%s: other blocks than when written at once", name)
+			}
+		}
+	}
+}
+
+func TestArchivesShareTheirMembers(t *testing.T) {
+	r := newRig(t)
+	stored := func(write func()) uint64 {
+		before := r.stats().StoredBytes
+		write()
+		r.must(r.publish())
+		return r.stats().StoredBytes - before
+	}
+	first := stored(func() { r.write("1.tar", archive(t, 1000)) })
+	second := stored(func() { r.write("2.tar", archive(t, 2000)) })
+	loose := stored(func() {
+		for i, body := range members() {
+			r.write(fmt.Sprint(i), body)
+		}
+	})
+	if second > first/100 || loose > 0 {
+		t.Fatalf("the first archive took %d bytes, the second %d and their members %d", first, second, loose)
+	}
+	r.requireContent("2.tar", archive(t, 2000))
+}
+
+func FuzzAnyStreamComesBack(f *testing.F) {
+	f.Add(archive(f, 1)[:6000], uint16(700), uint8(3))
+	r := newRig(f)
+	f.Fuzz(func(t *testing.T, data []byte, piece uint16, flushEvery uint8) {
+		r.t = t
+		defer func() { r.t = f }()
+		h := r.createFile("f")
+		for i, at := 0, 0; at < len(data); i, at = i+1, at+int(piece)+1 {
+			if r.must(h.Write(data[at:min(at+int(piece)+1, len(data))], uint64(at), 0)); i%(int(flushEvery)+1) == 0 {
+				r.must(h.Flush())
+			}
+		}
+		r.must(h.Close())
+		r.requireContent("f", data)
+		r.remove("f")
+	})
+}
+
+func (r *rig) liveBlocks() uint64 {
+	r.t.Helper()
+	r.must(r.reap(r.ctx))
+	return r.stats().Blocks
+}
+
+func TestBlockHeldTwiceByOneFileCountsTwice(t *testing.T) {
+	r, page := newRig(t), random(1, 4096)
+	h := r.createFile("f")
+	r.must(errors.Join(h.Write(page, 0, 0), h.Flush(), h.Write(page, 1<<30, 0), h.Close()))
+	size := uint64(len(page))
+	_, err := r.SetAttr(h.ino, AttrChange{Size: &size})
+	if r.must(err); r.liveBlocks() != 1 {
+		t.Fatal("the block died with one of its two extents")
+	}
+	if r.remove("f"); r.liveBlocks() != 0 {
+		t.Fatal("the block outlived its file")
+	}
+}
+
+func TestOverwriteLeaksNoBlocks(t *testing.T) {
+	r := newRig(t)
+	h := r.createFile("f")
+	for seed := range byte(3) {
+		r.must(errors.Join(h.Write(random(seed, 9<<20), 0, 0), h.Flush()))
+	}
+	if r.must(h.Close()); r.liveBlocks() != uint64(len(r.blocksOf("f"))) {
+		t.Fatalf("%d blocks are alive for a file of %d", r.liveBlocks(), len(r.blocksOf("f")))
+	}
+}
+
+func TestSmallChangeToAHugeFileIsASmallRecord(t *testing.T) {
+	r, rng := newRig(t, manual), rand.New(rand.NewPCG(7, 8))
+	h := r.createFile("image")
+	r.must(h.Write(random(1, 1<<20), 0, 0))
+	for size := uint64(1 << 20); size < 1<<40; size *= 2 {
+		_, err := h.CopyRange(0, h, size, size)
+		r.must(err)
+	}
+	for range 200 {
+		page, at := random(2, 4096), rng.Uint64N(1<<40-4096)
+		_, before := r.db.Backlog()
+		r.must(errors.Join(h.Write(page, at, 0), h.Flush()))
+		got := make([]byte, len(page))
+		if _, err := h.ReadAt(got, int64(at)); err != nil || !bytes.Equal(got, page) {
+			t.Fatalf("wrong bytes at %d: %v", at, err)
+		}
+		if _, after := r.db.Backlog(); after-before > 256<<10 {
+			t.Fatalf("4 KiB took %d bytes of journal", after-before)
+		}
+	}
+	if height := r.stat("image").Tree.Extents[0].Height; height > 8 {
+		t.Fatalf("the tree has grown to height %d", height)
+	}
+	r.must(h.Close())
+}
+
+func TestOnlyWhatFitsLivesInItsRecord(t *testing.T) {
+	r := newRig(t)
+	fits := r.cfg.InlineMetadataSize - meta.InlineOverhead
+	r.write("fits", random(1, fits))
+	r.write("over", random(1, fits+1))
+	if r.stat("fits").Type != meta.Inline || r.stat("over").Type != meta.Single || r.stat("over").HasMD5 {
+		t.Fatalf("got %+v and %+v", r.stat("fits"), r.stat("over"))
+	}
+}
+
+func TestZerosBecomeAHole(t *testing.T) {
+	r := newRig(t)
+	r.write("f", slices.Concat(random(1, 100), make([]byte, 8<<20), random(2, 100)))
+	attr := r.stat("f")
+	hole, err := r.Seek(attr.Ino, 0, false)
+	r.must(err)
+	data, err := r.Seek(attr.Ino, hole, true)
+	if r.must(err); attr.Allocated > 2*cas.MaxBlock || hole < 100 || data > 8<<20+100 || data-hole != attr.Size-attr.Allocated {
+		t.Fatalf("%d bytes allocated, and a hole from %d to %d", attr.Allocated, hole, data)
+	}
+}
