@@ -45,8 +45,8 @@ type writer struct {
 	uncut  int    // what the last cutting left in buf
 	saved  int    // how much of buf a flush has stored
 	aside  aside
-	// patchy says that flushes have stored the stream's end in more parts than
-	// ending it would.
+	// patchy says that flushes have stored the stream's end otherwise than ending it
+	// would.
 	patchy bool
 	early  []earlyWrite // in order of offset
 	held   int          // what the writer has added to Store.buffered
@@ -228,7 +228,9 @@ func (w *writer) save() {
 	if rest := w.buf[w.saved:]; len(rest) > 0 {
 		b := new(batch)
 		b.place(b.add(rest), 0, len(rest), w.at+uint64(w.saved))
-		w.patchy, w.saved = w.patchy || w.saved > 0, len(w.buf)
+		trial := w.cutter
+		w.cuts = trial.Cut(w.cuts[:0], w.buf, true)
+		w.patchy, w.saved = w.patchy || w.cuts[0] != cas.Cut{Len: len(rest)} || w.saved > 0, len(w.buf)
 		w.start(b, nil, false)
 	}
 }

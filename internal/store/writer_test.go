@@ -22,7 +22,7 @@ func (r *rig) blocksOf(name string) (ids []cas.BlockID) {
 	for _, ref := range p.refs {
 		ids = append(ids, ref.ID)
 	}
-	return ids
+	return slices.Compact(ids)
 }
 
 // members are files of many sizes.
