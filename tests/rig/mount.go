@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -183,4 +184,16 @@ func (m *Mount) finish() {
 		m.Abandon()
 		m.Check()
 	}
+}
+
+// AnonymousMemory is the daemon's resident memory that no file backs, in bytes.
+func (m *Mount) AnonymousMemory() int64 {
+	m.t.Helper()
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", m.Process().Pid))
+	Must(m.t, err)
+	var kib int64
+	_, field, _ := strings.Cut(string(status), "RssAnon:")
+	_, err = fmt.Sscan(field, &kib)
+	Must(m.t, err)
+	return kib << 10
 }

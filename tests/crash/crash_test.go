@@ -1,0 +1,205 @@
+// Package crash_test kills real daemons, cuts the power to their disks and fills them.
+package crash_test
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/qssfs/qssfs/tests/rig"
+)
+
+var (
+	kills = flag.Int("kills", 20, "kills of a working daemon; a third are followed by another during recovery")
+	cuts  = flag.Int("cuts", 12, "power cuts, half on ext4 and half on xfs")
+	seed  = flag.Uint64("seed", 1, "the seed of the work and of the moments")
+)
+
+// A load is writers, deleters and the collector at work on one mount.
+type load struct {
+	*rand.Rand
+	m       *rig.Mount
+	workers []*worker
+	changes int64 // answered, in all rounds
+}
+
+func newLoad(m *rig.Mount) *load {
+	l := &load{Rand: rand.New(rand.NewPCG(*seed, 0)), m: m}
+	for i := range uint64(4) {
+		l.workers = append(l.workers, &worker{
+			Rand: rand.New(rand.NewPCG(*seed, i+1)), dir: m.Sub(fmt.Sprint("worker", i)).Dir,
+			history: []change{{text: "start", after: files{}}},
+		})
+	}
+	m.Remount() // which makes the directories durable
+	return l
+}
+
+// runUntil works for a random time and calls crash in the middle of it. Only
+// after that may anything fail.
+func (l *load) runUntil(t *testing.T, beforeCrash, crash func()) {
+	t.Helper()
+	crashing, announce := context.WithCancel(context.Background())
+	crashed, finish := context.WithCancel(context.Background())
+	var busy sync.WaitGroup
+	defer func() { announce(); finish(); busy.Wait() }()
+	repeat := func(step func() error) {
+		busy.Go(func() {
+			var err error
+			for err == nil && crashed.Err() == nil {
+				err = step()
+			}
+			if crashing.Err() == nil {
+				t.Error(err)
+			}
+		})
+	}
+	for _, w := range l.workers {
+		w.fsyncs = l.IntN(3) > 0
+		repeat(w.step)
+	}
+	if l.IntN(3) > 0 {
+		repeat(l.collect)
+	}
+	time.Sleep(time.Duration(l.Int64N(int64(50 * time.Millisecond << l.IntN(5)))))
+	beforeCrash()
+	announce()
+	crash()
+}
+
+func (l *load) collect() error {
+	if out, err := l.m.Command(context.Background(), "gc", l.m.Dir).CombinedOutput(); err != nil {
+		return fmt.Errorf("qssfs gc: %w: %s", err, out)
+	}
+	return nil
+}
+
+// resume checks every worker's directory against the oldest change that has to be there.
+func (l *load) resume(oldest func(*worker) int64) (err error) {
+	for _, w := range l.workers {
+		l.changes += w.closed.Load()
+		err = errors.Join(err, w.resume(oldest(w)))
+	}
+	return err
+}
+
+func TestKillsLoseNoClosedFile(t *testing.T) {
+	m := rig.New(t, rig.Options{Long: true})
+	l := newLoad(m)
+	recovery, duringRecovery := 50*time.Millisecond, 0
+	for round := 1; round <= *kills && !t.Failed(); round++ {
+		l.runUntil(t, func() {}, m.Kill)
+		if l.IntN(3) == 0 {
+			rig.Must(t, m.Launch())
+			time.Sleep(time.Duration(l.Int64N(int64(recovery))))
+			m.Kill()
+			m.Abandon() // a kill while mounting may leave a mount that no one has answered
+			duringRecovery++
+		}
+		start := time.Now()
+		m.Mount()
+		recovery = time.Since(start)
+		if err := l.resume(func(w *worker) int64 { return w.closed.Load() }); err != nil {
+			t.Fatalf("after kill %d: %v", round, err)
+		}
+		if round%25 == 0 {
+			m.Check()
+		}
+	}
+	t.Logf("%d kills and %d more during recovery, over %d changes", *kills, duringRecovery, l.changes)
+}
+
+// cutPowerUntilLoss returns the first loss of what an fsync or the host's sync had answered for.
+func cutPowerUntilLoss(t *testing.T, kind string, rounds int, options rig.Options) error {
+	v := rig.NewVolume(t, kind, 4<<30)
+	options.Store = v.Path("store")
+	m := rig.New(t, options)
+	l := newLoad(m)
+	syncfs(t, v)
+	for round := 1; round <= rounds && !t.Failed(); round++ {
+		synced := map[*worker]int64{}
+		l.runUntil(t, func() {
+			if round%3 == 0 {
+				for _, w := range l.workers {
+					synced[w] = w.closed.Load()
+				}
+				syncfs(t, v)
+			}
+		}, func() {
+			v.CutPower()
+			_ = m.Daemon.Kill() // it may have died of the disk
+		})
+		m.Abandon()
+		v.Remount()
+		err := m.Start()
+		if err == nil {
+			err = l.resume(func(w *worker) int64 { return max(w.flushed, synced[w]) })
+		}
+		if err != nil {
+			m.Abandon()
+			return fmt.Errorf("after cut %d: %w", round, err)
+		}
+		if round%25 == 0 {
+			m.Check()
+		}
+	}
+	t.Logf("%d cuts over %d changes", rounds, l.changes)
+	return nil
+}
+
+// syncfs is what the host's sync does to the volume.
+func syncfs(t *testing.T, v *rig.Volume) {
+	t.Helper()
+	dir, err := os.Open(v.Dir)
+	rig.Must(t, err)
+	rig.Must(t, errors.Join(unix.Syncfs(int(dir.Fd())), dir.Close()))
+}
+
+func TestPowerCutsLoseNothingFlushed(t *testing.T) {
+	for _, kind := range []string{"ext4", "xfs"} {
+		t.Run(kind, func(t *testing.T) {
+			rig.Must(t, cutPowerUntilLoss(t, kind, *cuts/2, rig.Options{Long: true}))
+		})
+	}
+}
+
+func TestPowerCutsDoLoseDataThatIsOnlyBuffered(t *testing.T) {
+	loss := cutPowerUntilLoss(t, "ext4", 30, rig.Options{Config: "[store]\ndurability = \"buffer\"\n", NoCheck: true})
+	if loss == nil {
+		t.Fatal("nothing was lost, so these cuts prove nothing")
+	}
+	t.Logf("%.300s", loss)
+}
+
+func TestClosedFileIsFlushedUnasked(t *testing.T) {
+	v := rig.NewVolume(t, "ext4", 1<<30)
+	m := rig.New(t, rig.Options{Store: v.Path("store")})
+	want := m.WriteRandom("bucket/temporary", 3<<20)
+	rig.Must(t, os.Rename(m.Path("bucket/temporary"), m.Path("bucket/f")))
+	time.Sleep(3 * time.Second) // a second to start; ext4 commits by itself after five
+	v.CutPower()
+	m.Abandon()
+	v.Remount()
+	m.Mount()
+	m.RequireContent("bucket/f", want)
+}
+
+func TestMountReplacesADeadMount(t *testing.T) {
+	m := rig.New(t)
+	want := m.WriteRandom("photos/a.raw", 3<<20)
+	m.Kill()
+	m.Mount()
+	m.RequireContent("photos/a.raw", want)
+	m.Write("photos/b.raw", want)
+	if mounts := m.Sh(`grep -c " $1 " /proc/self/mounts`, m.Dir); mounts != "1" {
+		t.Errorf("%s mounts at the mountpoint", mounts)
+	}
+}
