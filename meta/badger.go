@@ -111,7 +111,8 @@ func (b *badgerBackend) open(compactors int) error {
 	o.ValueThreshold, o.ValueLogFileSize = badgerMaxValue, 1<<20
 	o.Compression, o.ChecksumVerificationMode = options.Snappy, options.OnBlockRead
 	o.BlockCacheSize = max(b.opt.CacheBytes, 1<<20)
-	o.BaseLevelSize = 32 << 20
+	// A compaction has a dozen tables in memory, and each table takes a descriptor.
+	o.BaseLevelSize, o.BaseTableSize, o.TableSizeMultiplier = 32<<20, max(1<<20, b.dir.tableBytes/2048), 1
 	o.NumCompactors = compactors
 	o.NumLevelZeroTables, o.NumLevelZeroTablesStall = 1, math.MaxInt32
 	if compactors != badgerResting {

@@ -35,6 +35,8 @@ type badgerDir struct {
 	opt    BadgerOptions
 	log    int   // the number of the log being written
 	logged int64 // its length, at most
+
+	tableBytes int64 // as prepare found them
 }
 
 func lockBadgerDir(path string, opt BadgerOptions) (*badgerDir, error) {
@@ -132,12 +134,13 @@ func (d *badgerDir) prepare() error {
 		return err
 	}
 	var newest uint64
+	d.tableBytes = 0
 	for id := range listed {
-		version, err := checkTableEnd(d.tablePath(id))
+		version, size, err := checkTableEnd(d.tablePath(id))
 		if err != nil {
 			return err
 		}
-		newest = max(newest, version)
+		newest, d.tableBytes = max(newest, version), d.tableBytes+size
 	}
 	for _, id := range files.tables {
 		if _, ok := listed[id]; !ok {
@@ -184,7 +187,7 @@ func (d *badgerDir) manifest() (map[uint64]badger.TableManifest, error) {
 // one that is unfinished, or holds nothing newer than the listed tables, or
 // whose log is still there. Any other shows that the manifest lost its end.
 func (d *badgerDir) checkStray(id, newest uint64, logs []int) error {
-	version, err := checkTableEnd(d.tablePath(id))
+	version, _, err := checkTableEnd(d.tablePath(id))
 	if errors.Is(err, codec.ErrCorrupt) || err == nil && version <= newest {
 		return nil
 	}

@@ -195,13 +195,13 @@ func (t *tableFile) checkBlock(i int) error {
 }
 
 // checkTableEnd verifies what Badger reads as it opens a table, the index and
-// the last block, and returns the table's newest version.
-func checkTableEnd(path string) (uint64, error) {
+// the last block, and returns the table's newest version and its size.
+func checkTableEnd(path string) (version uint64, size int64, err error) {
 	t, err := openTableFile(path)
 	if err != nil {
-		return 0, err
+		return 0, 0, err
 	}
-	return t.index.MaxVersion(), errors.Join(t.checkBlock(t.index.OffsetsLength()-1), t.Close())
+	return t.index.MaxVersion(), int64(t.index.OnDiskSize()), errors.Join(t.checkBlock(t.index.OffsetsLength()-1), t.Close())
 }
 
 // checkTable returns the parts of a table that cannot be read, in order.
