@@ -69,7 +69,9 @@ func NewReader(opt ReaderOptions) *Reader {
 
 // Uncached returns a Reader of the same store that goes to storage every time.
 func (r *Reader) Uncached() *Reader {
-	return &Reader{opt: r.opt, packs: r.packs, cache: newFrameCache(0)}
+	opt := r.opt
+	opt.Shelf = Origin(opt.Shelf)
+	return &Reader{opt: opt, packs: r.packs, cache: newFrameCache(0)}
 }
 
 // Read calls visit for each block in turn, with its bytes or with the reason why
@@ -88,6 +90,7 @@ func (r *Reader) Read(refs []Ref, verify bool, visit func(i int, data []byte, er
 		data, err := found[i].bytes(ref, verify, r.opt.Width)
 		if err != nil && found[i].frame != nil {
 			r.cache.forget(found[i].frame.span)
+			r.forgetCopies(found[i].file)
 		}
 		if err != nil && found[i].open != nil && !r.opt.Packer.IsOpen(ref.Pack) {
 			// The pack was published under the read.
@@ -97,6 +100,15 @@ func (r *Reader) Read(refs []Ref, verify bool, visit func(i int, data []byte, er
 		visit(i, data, blame(ref, err))
 	}
 	r.cache.release(found)
+}
+
+// forgetCopies makes the next read of a pack go to storage: the bytes may have been
+// spoiled on their way here.
+func (r *Reader) forgetCopies(file io.ReaderAt) {
+	pack, shelved := file.(Shelved)
+	if cache, ok := r.opt.Shelf.(CachingShelf); ok && shelved {
+		cache.Forget(pack.Digest)
+	}
 }
 
 // Prefetch brings blocks into the cache, and verifies them there if asked.

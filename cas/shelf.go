@@ -21,3 +21,20 @@ type Shelf interface {
 	Remove(id Digest) error
 	Close() error
 }
+
+// CachingShelf is a Shelf that may answer reads from copies.
+type CachingShelf interface {
+	Shelf
+	// Origin returns the same shelf without its cache.
+	Origin() Shelf
+	// Forget drops the copies of a pack.
+	Forget(id Digest)
+}
+
+// Origin returns a shelf whose reads show what is really stored.
+func Origin(s Shelf) Shelf {
+	if c, ok := s.(CachingShelf); ok {
+		return c.Origin()
+	}
+	return s
+}
