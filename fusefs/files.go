@@ -43,7 +43,9 @@ func (fs *filesystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut
 func (fs *filesystem) opened(file *store.Handle, ino uint64, flags uint32, streamed bool, out *fuse.OpenOut) {
 	mode := flags & syscall.O_ACCMODE
 	h := &handle{file: file, ino: ino, readable: mode != syscall.O_WRONLY, direct: mode == syscall.O_WRONLY || streamed}
-	out.OpenFlags = fuse.FOPEN_KEEP_CACHE
+	if !fs.store.Following() {
+		out.OpenFlags = fuse.FOPEN_KEEP_CACHE
+	}
 	switch mode {
 	case syscall.O_RDONLY:
 		out.OpenFlags |= fuse.FOPEN_NOFLUSH

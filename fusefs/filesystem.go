@@ -13,8 +13,8 @@ import (
 
 const (
 	// The kernel may keep names and attributes for long: it is told of each change
-	// that it did not make.
-	cacheTime = 24 * time.Hour
+	// that it did not make, unless another machine makes them.
+	longCacheTime = 24 * time.Hour
 	// blockSize is the size of transfer that programs are asked to prefer.
 	blockSize = 128 << 10
 )
@@ -27,6 +27,7 @@ type filesystem struct {
 	server             *Server
 	handles            handleTable
 	directMaps         bool // the kernel can map a file that bypasses its cache
+	cacheTime          time.Duration
 	lastLogged         atomic.Pointer[logged]
 }
 
@@ -36,7 +37,11 @@ type logged struct {
 }
 
 func newFilesystem(st *store.Store, s *Server) *filesystem {
-	return &filesystem{RawFileSystem: fuse.NewDefaultRawFileSystem(), store: st, server: s}
+	fs := &filesystem{RawFileSystem: fuse.NewDefaultRawFileSystem(), store: st, server: s, cacheTime: longCacheTime}
+	if st.Following() {
+		fs.cacheTime = store.FollowInterval
+	}
+	return fs
 }
 
 func (*filesystem) String() string { return "qssfs" }
@@ -72,8 +77,8 @@ func (fs *filesystem) fillAttr(out *fuse.Attr, a *store.Attr) {
 
 func (fs *filesystem) fillEntry(out *fuse.EntryOut, a *store.Attr) {
 	out.NodeId = uint64(a.Ino)
-	out.SetEntryTimeout(cacheTime)
-	out.SetAttrTimeout(cacheTime)
+	out.SetEntryTimeout(fs.cacheTime)
+	out.SetAttrTimeout(fs.cacheTime)
 	fs.fillAttr(&out.Attr, a)
 }
 
@@ -86,7 +91,7 @@ func (fs *filesystem) entry(h *fuse.InHeader, out *fuse.EntryOut, a store.Attr, 
 }
 
 func (fs *filesystem) attr(h *fuse.InHeader, out *fuse.AttrOut, a store.Attr, err error) fuse.Status {
-	out.SetTimeout(cacheTime)
+	out.SetTimeout(fs.cacheTime)
 	fs.fillAttr(&out.Attr, &a)
 	return fs.status(h, err)
 }

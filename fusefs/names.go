@@ -11,7 +11,7 @@ import (
 func (fs *filesystem) Lookup(_ <-chan struct{}, h *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
 	a, err := fs.store.Lookup(inode(h), name)
 	if store.Errno(err) == syscall.ENOENT {
-		out.SetEntryTimeout(cacheTime) // with node id zero, the kernel remembers the absence
+		out.SetEntryTimeout(fs.cacheTime) // with node id zero, the kernel remembers the absence
 		return fuse.OK
 	}
 	return fs.entry(h, out, a, err)

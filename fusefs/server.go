@@ -54,8 +54,9 @@ func Serve(dev int, st *store.Store, opt Options) (*Server, error) {
 		MaxBackground:        64,
 		EnableAcl:            true,
 		EnableSymlinkCaching: true,
-		// Content changes in place only through this mount, so cached pages stay good.
-		ExplicitDataCacheControl: true,
+		// Content changes in place only through this mount, so cached pages stay good. If
+		// another machine writes, the kernel drops them when it sees a new mtime.
+		ExplicitDataCacheControl: !st.Following(),
 		ExtraCapabilities: fuse.CAP_DONT_MASK | fuse.CAP_HANDLE_KILLPRIV_V2 | fuse.CAP_SETXATTR_EXT |
 			fuse.CAP_DIRECT_IO_ALLOW_MMAP,
 		DisabledCapabilities: fuse.CAP_PASSTHROUGH | fuse.CAP_ALLOW_IDMAP,

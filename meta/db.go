@@ -103,6 +103,9 @@ func (db *DB) Backend() Backend { return db.backend }
 func (db *DB) View(read func(Reader) error) error {
 	db.mu.RLock()
 	defer db.mu.RUnlock()
+	if _, ok := db.backend.(*Follower); ok {
+		return read(&followerView{db: db})
+	}
 	return read(db.active)
 }
 

@@ -54,17 +54,18 @@ func (c *chore) loop(done <-chan struct{}) {
 }
 
 type chores struct {
-	flush, drafts, checkpoint, quiet, reap, collect *chore
+	flush, drafts, checkpoint, quiet, retry, reap, collect *chore
 }
 
 func (s *Store) newChores() chores {
 	// A failure in these is either noted by fail or met again on the next round.
 	checkpoint := func() { _ = s.checkpoint() }
 	c := chores{
-		flush:      newChore(800*time.Millisecond, func() { s.space.lookAgain(); _ = s.Sync() }),
+		flush:      newChore(800*time.Millisecond, s.flushUnasked),
 		drafts:     newChore(draftAge, s.flushOldDrafts),
 		checkpoint: newChore(0, checkpoint),
 		quiet:      newChore(3*time.Second, checkpoint),
+		retry:      newChore(500*time.Millisecond, checkpoint),
 		reap:       newChore(100*time.Millisecond, s.reapInBackground),
 		collect:    newChore(time.Second, s.collectInBackground),
 	}
@@ -74,7 +75,7 @@ func (s *Store) newChores() chores {
 
 func (s *Store) startChores() {
 	c := s.chores
-	for _, each := range []*chore{c.flush, c.drafts, c.checkpoint, c.quiet, c.reap, c.collect} {
+	for _, each := range []*chore{c.flush, c.drafts, c.checkpoint, c.quiet, c.retry, c.reap, c.collect} {
 		s.background.Go(func() { each.loop(s.ctx.Done()) })
 	}
 	c.reap.kick()

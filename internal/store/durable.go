@@ -13,12 +13,28 @@ const (
 	checkpointJournal = 64 << 20
 )
 
-// Sync makes every committed operation survive a power cut.
+// Sync makes every committed operation survive a power cut. With shared metadata it
+// survives the loss of this machine.
 func (s *Store) Sync() error {
 	if s.readOnly {
 		return nil
 	}
+	if s.shared() {
+		if err := s.checkpoint(); err != nil {
+			_ = s.flushJournal() // the next best; fail takes note
+			return err
+		}
+		return nil
+	}
 	return s.flushJournal()
+}
+
+// flushUnasked does not let a distant service hold up the journal's flush.
+func (s *Store) flushUnasked() {
+	s.space.lookAgain()
+	if s.flushJournal() == nil && s.shared() {
+		s.chores.checkpoint.kick()
+	}
 }
 
 func (s *Store) flushJournal() error {
@@ -36,7 +52,7 @@ func (s *Store) checkpoint() error {
 	if err := s.failed(); err != nil {
 		return err
 	}
-	return s.fail(s.db.Checkpoint(func() error {
+	err := s.db.Checkpoint(func() error {
 		if err := s.space.roomForDatabase(); err != nil {
 			return err
 		}
@@ -44,7 +60,11 @@ func (s *Store) checkpoint() error {
 			return err
 		}
 		return s.flushJournal()
-	}))
+	})
+	if err == nil {
+		s.space.outage.Store(nil)
+	}
+	return s.fail(err)
 }
 
 // keepUp follows each operation: it starts a checkpoint when one is due, and waits

@@ -20,6 +20,7 @@ import (
 	"github.com/qssfs/qssfs/header"
 	"github.com/qssfs/qssfs/internal/codec"
 	"github.com/qssfs/qssfs/internal/disk"
+	"github.com/qssfs/qssfs/internal/outage"
 	"github.com/qssfs/qssfs/meta"
 )
 
@@ -45,7 +46,9 @@ func Open(path string, opt Options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	if opt.Create && !opt.ReadOnly {
+	// Any empty directory can join a store whose metadata is shared.
+	mayCreate := opt.Create && !opt.ReadOnly || opt.Config.MetadataDB.IsPostgres()
+	if mayCreate {
 		if err := makeRoot(path, opt.Config.Durability.Flush()); err != nil {
 			return nil, err
 		}
@@ -63,7 +66,7 @@ func Open(path string, opt Options) (*Store, error) {
 	if err != nil {
 		return nil, errors.Join(err, held.Close())
 	}
-	if _, err := header.Read(root); errors.Is(err, header.ErrEmpty) && opt.Create && !opt.ReadOnly {
+	if _, err := header.Read(root); errors.Is(err, header.ErrEmpty) && mayCreate {
 		if err := held.Chmod(0o700); err != nil {
 			return nil, errors.Join(err, root.Close(), held.Close())
 		}
@@ -153,6 +156,10 @@ func newStore(root disk.Dir, opt Options) *Store {
 }
 
 func (s *Store) open(with backends, opt Options) error {
+	joined, err := s.join(opt.Create && !s.readOnly)
+	if err != nil {
+		return err
+	}
 	if err := s.readHeader(opt.Create); err != nil {
 		return err
 	}
@@ -162,7 +169,7 @@ func (s *Store) open(with backends, opt Options) error {
 			return err
 		}
 	}
-	mark, err := s.openParts(with)
+	mark, err := s.openParts(with, joined)
 	if err != nil {
 		return err
 	}
@@ -174,6 +181,9 @@ func (s *Store) open(with backends, opt Options) error {
 	}
 	if !s.readOnly && !opt.manual {
 		s.startChores()
+	}
+	if s.Following() && !opt.manual {
+		s.background.Go(s.follow)
 	}
 	return nil
 }
@@ -196,33 +206,40 @@ func (s *Store) readHeader(create bool) (err error) {
 }
 
 // openParts opens the journal's directory, the shelf and the metadata, finishing
-// the store's creation if that is due, and returns the journal's mark.
-func (s *Store) openParts(with backends) (*meta.Mark, error) {
+// the store's creation if that is due, and returns the journal's mark. A store that
+// was joined exists already, whatever this directory holds.
+func (s *Store) openParts(with backends, joined bool) (*meta.Mark, error) {
 	mark, err := s.readMark()
 	if err != nil {
 		return nil, err
 	}
-	if mark == nil && s.readOnly {
+	creating := mark == nil && !joined
+	if creating && s.readOnly {
 		return nil, meta.ErrUnclean
 	}
-	if s.shelf, err = with.shelf(s, mark == nil); err != nil {
+	if s.shelf, err = with.shelf(s, creating); err != nil {
 		return nil, err
 	}
 	s.closers = append(s.closers, s.shelf.Close)
-	if mark == nil {
+	if creating {
 		// The mark is made before the first pack, so with packs about it was lost.
 		errNotEmpty := codec.Corruptf("the store has packs, but its journal is gone")
+		if s.remotePacks() {
+			errNotEmpty = fmt.Errorf("%s already holds packs, and %s is not their store", s.shelfName(), s.root.Path())
+		}
 		if err := s.shelf.List(func(cas.Digest, int64) error { return errNotEmpty }); err != nil {
 			return nil, err
 		}
 	}
-	backend, err := with.metadata(s, mark == nil)
+	backend, err := with.metadata(s, creating)
 	if err != nil {
 		return nil, err
 	}
 	state, err := meta.ReadState(backend)
-	if err == nil && mark == nil {
+	if err == nil && creating {
 		state, mark, err = s.create(backend, state)
+	} else if joined && state != nil && (mark == nil || mark.Journal != state.Journal) {
+		mark, err = s.succeed(backend, state, mark)
 	}
 	if err == nil {
 		err = s.admit(backend, state, mark)
@@ -265,7 +282,9 @@ func (s *Store) admit(backend meta.Backend, state *meta.State, mark *meta.Mark) 
 func (s *Store) checkLabel() error {
 	label := cas.Label(s.db.Store(), s.width)
 	digest := cas.DigestOf(label)
-	if _, err := s.shelf.ReadAt(digest, make([]byte, 1), 0); !errors.Is(err, fs.ErrNotExist) {
+	if _, err := cas.Origin(s.shelf).ReadAt(digest, make([]byte, 1), 0); errors.Is(err, outage.ErrUnavailable) {
+		return err
+	} else if !errors.Is(err, fs.ErrNotExist) {
 		return nil // whatever else is wrong with it is for check to find
 	}
 	var totals meta.PackTotals

@@ -108,6 +108,9 @@ func (h *Handle) read(dst []byte, from uint64) (int, error) {
 		n := int(min(uint64(len(dst)), p.size-min(from, p.size)))
 		h.ahead.note(h, from, uint64(n), p.size)
 		if err = s.fill(dst[:n], from, p); errors.As(err, &failed) {
+			if err := s.db.Advance(); err != nil { // the collector may be another machine's
+				return 0, err
+			}
 			continue
 		} else if err != nil {
 			return 0, err

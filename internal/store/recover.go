@@ -11,6 +11,9 @@ import (
 // recover replays the journal, takes over the packs that it left open, and ends
 // with a checkpoint. On a full disk it goes on without one.
 func (s *Store) recover(mark *meta.Mark) (err error) {
+	if s.Following() && s.journalDir == nil {
+		return s.startPacks()
+	}
 	if s.readOnly {
 		if segments, err := meta.Segments(s.journalDir); err != nil {
 			return err

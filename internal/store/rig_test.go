@@ -27,6 +27,9 @@ func newRig(t testing.TB, adjust ...func(*Options)) *rig {
 	t.Helper()
 	r := &rig{t: t, path: filepath.Join(t.TempDir(), "store"), opt: Options{Config: config.Default().Store, Create: true}}
 	r.opt.Config.Durability = config.Buffer
+	if *onServers {
+		remote(t)(&r.opt)
+	}
 	for _, a := range adjust {
 		a(&r.opt)
 	}
@@ -37,13 +40,14 @@ func newRig(t testing.TB, adjust ...func(*Options)) *rig {
 
 func manual(o *Options) { o.manual = true }
 
-// atBothWidths runs a test on a store of each hash width.
+// atBothWidths runs a test on a store of each hash width, and on a remote one.
 func atBothWidths(t *testing.T, test func(*testing.T, *rig), adjust ...func(*Options)) {
 	for _, width := range []int{16, 32} {
 		t.Run(fmt.Sprint("width", width), func(t *testing.T) {
 			test(t, newRig(t, append(adjust, func(o *Options) { o.Config.Hash.Width = width })...))
 		})
 	}
+	t.Run("remote", func(t *testing.T) { test(t, newRig(t, append(adjust, remote(t))...)) })
 }
 
 func (r *rig) must(err error) {

@@ -28,6 +28,9 @@ type space struct {
 	dir    disk.Dir
 	full   func() // told when a writer is refused
 	credit atomic.Int64
+	// outage refuses writers from when a distant service was given up on until the
+	// next checkpoint: what they wrote would pile up here.
+	outage atomic.Pointer[error]
 
 	mu       sync.Mutex
 	reserve  disk.File
@@ -78,6 +81,9 @@ func (sp *space) look() (disk.Space, error) {
 
 // claim takes room for n more bytes, or refuses.
 func (sp *space) claim(n int) error {
+	if cause := sp.outage.Load(); cause != nil {
+		return *cause
+	}
 	if sp.credit.Add(-int64(n)) >= 0 {
 		return nil
 	}
@@ -130,6 +136,8 @@ func (sp *space) release(n, keep int64) bool {
 	return true
 }
 
+const remoteCapacity = 1 << 50
+
 // Capacity is what df shows.
 type Capacity struct {
 	Total, Free uint64 // of the disk underneath
@@ -144,5 +152,8 @@ func (s *Store) Capacity() (Capacity, error) {
 		return Capacity{}, err
 	}
 	totals, err := s.totals()
+	if s.remotePacks() && d.Free > floor(d) { // a bucket has no size, and programs ask before they copy
+		d.Total, d.Free = d.Total+remoteCapacity, d.Free+remoteCapacity
+	}
 	return Capacity{Total: d.Total, Free: d.Free, Available: d.Free - min(d.Free, floor(d)), Inodes: totals.Inodes}, err
 }

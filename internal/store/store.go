@@ -20,6 +20,7 @@ import (
 	"github.com/qssfs/qssfs/config"
 	"github.com/qssfs/qssfs/header"
 	"github.com/qssfs/qssfs/internal/disk"
+	"github.com/qssfs/qssfs/internal/outage"
 	"github.com/qssfs/qssfs/meta"
 )
 
@@ -87,6 +88,9 @@ func (s *Store) fail(err error) error {
 	case err == nil:
 	case disk.IsFull(err):
 		s.space.exhausted()
+	case errors.Is(err, outage.ErrUnavailable):
+		s.space.outage.Store(&err)
+		s.chores.retry.kick()
 	case s.failure.CompareAndSwap(nil, &err):
 		s.log.Error("the store is now read-only; mount it again once the cause is mended", "cause", err)
 	}

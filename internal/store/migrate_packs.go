@@ -1,0 +1,179 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/qssfs/qssfs/cas"
+	"github.com/qssfs/qssfs/internal/codec"
+	"github.com/qssfs/qssfs/internal/disk"
+	"github.com/qssfs/qssfs/meta"
+)
+
+// copiers is how many packs a migration has in memory and on the way.
+const copiers = 4
+
+func (m *migration) copyPacks(ctx context.Context) error {
+	from, to := cas.Origin(m.src.shelf), cas.Origin(m.dst.shelf)
+	wanted, err := packSizes(from)
+	if err != nil {
+		return err
+	}
+	present, err := packSizes(to)
+	if err != nil {
+		return err
+	}
+	if err := m.requireRecorded(wanted); err != nil {
+		return err
+	}
+	var total int64
+	for _, size := range wanted {
+		total += size
+	}
+	var mu sync.Mutex
+	copying, ctx := errgroup.WithContext(ctx)
+	copying.SetLimit(copiers)
+	for id, size := range wanted {
+		copying.Go(func() error {
+			_, there := present[id]
+			resumed := m.ledger.verified[id] && present[id] == size
+			err := ctx.Err()
+			if err == nil && !resumed {
+				err = copyPack(to, from, id, size, there)
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			if m.Packs, m.Bytes = m.Packs+1, m.Bytes+size; resumed {
+				m.Resumed++
+			} else if err == nil {
+				err = m.ledger.add(id)
+			}
+			m.progress(CopyingPacks, m.Bytes, total)
+			return err
+		})
+	}
+	return copying.Wait()
+}
+
+func packSizes(shelf cas.Shelf) (map[cas.Digest]int64, error) {
+	sizes := map[cas.Digest]int64{}
+	return sizes, shelf.List(func(id cas.Digest, size int64) error {
+		sizes[id] = size
+		return nil
+	})
+}
+
+func damagedSource(id cas.Digest) error {
+	return codec.Corruptf(`pack %s of the source is damaged or missing; "qssfs check" names the files that it affects`, id)
+}
+
+// requireRecorded makes sure that every pack of the metadata is among the listed ones.
+func (m *migration) requireRecorded(listed map[cas.Digest]int64) error {
+	r, err := m.src.db.Snapshot()
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	var missing error
+	err = meta.Each(r, meta.All(meta.KindPack).After(meta.PackTotalsKey), func(_ string, pack *cas.Pack) bool {
+		if _, ok := listed[pack.Digest]; !ok {
+			missing = damagedSource(pack.Digest)
+		}
+		return missing == nil
+	})
+	return errors.Join(err, missing)
+}
+
+// copyPack ends by hashing what the destination holds. It replaces what was there
+// only if that is wrong.
+func copyPack(to, from cas.Shelf, id cas.Digest, size int64, there bool) error {
+	if size > cas.MaxObjectBytes {
+		return damagedSource(id)
+	}
+	content := make([]byte, size+1) // one more shows a pack that is too long
+	holds := func(shelf cas.Shelf) (bool, error) {
+		n, err := shelf.ReadAt(id, content, 0)
+		if errors.Is(err, io.EOF) {
+			err = nil
+		}
+		return int64(n) == size && cas.DigestOf(content[:n]) == id, err
+	}
+	if there {
+		if ok, err := holds(to); ok || err != nil {
+			return err
+		}
+		if err := to.Remove(id); err != nil {
+			return err
+		}
+	}
+	if ok, err := holds(from); err != nil {
+		return err
+	} else if !ok {
+		return damagedSource(id)
+	}
+	if err := to.Put(content[:size], id); err != nil {
+		return err
+	}
+	ok, err := holds(to)
+	if err == nil && !ok {
+		return codec.Corruptf("pack %s reads back wrong from the destination", id)
+	}
+	return err
+}
+
+// ledgerName is the file that marks a migration as unfinished.
+const ledgerName = "migration"
+
+// ledger is the store's id, and then the digests of the packs that were copied and
+// read back. It is not flushed: losing its end only means reading those again.
+type ledger struct {
+	disk.File
+	dir      disk.Dir
+	size     int64
+	verified map[cas.Digest]bool // by earlier runs
+}
+
+func newLedger(dir disk.Dir, store cas.StoreID) (*ledger, error) {
+	if err := disk.WriteFile(dir, ledgerName, store[:]); err != nil {
+		return nil, err
+	}
+	return openLedger(dir, store)
+}
+
+func openLedger(dir disk.Dir, store cas.StoreID) (*ledger, error) {
+	data, err := disk.ReadFile(dir, ledgerName)
+	if err != nil {
+		return nil, err
+	}
+	if len(data) < len(store) || cas.StoreID(data) != store {
+		return nil, fmt.Errorf("%s holds part of another store", dir.Path())
+	}
+	l := &ledger{dir: dir, size: int64(len(store)), verified: map[cas.Digest]bool{}}
+	for id := range slices.Chunk(data[len(store):], len(cas.Digest{})) {
+		if len(id) == len(cas.Digest{}) {
+			l.verified[cas.Digest(id)], l.size = true, l.size+int64(len(id))
+		}
+	}
+	l.File, err = dir.Open(ledgerName, os.O_WRONLY)
+	return l, err
+}
+
+func (l *ledger) add(id cas.Digest) error {
+	n, err := l.WriteAt(id[:], l.size)
+	l.size += int64(n)
+	return err
+}
+
+func (l *ledger) end() error {
+	if err := l.dir.Remove(ledgerName); err != nil {
+		return err
+	}
+	return l.dir.Sync()
+}
