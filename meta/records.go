@@ -91,6 +91,7 @@ const (
 	WriteOnce                      // no overwrite or delete
 	Public                         // RESP reads need no password
 	ContentKeys                    // RESP keys are the values' hashes
+	Adopting                       // not every inode of the bucket carries its Realm yet
 )
 
 // Bucket holds the rules and totals of a realm: a bucket that was given rules, or
@@ -104,6 +105,7 @@ type Bucket struct {
 	Password  []byte // hashed; empty for none
 	Files     uint64 // names of regular files
 	Bytes     uint64 // their sizes
+	Source    Ino    // the directory that a snapshot was taken of, while the snapshot has a name
 }
 
 // Layout implements codec.Record.
@@ -117,6 +119,7 @@ func (b *Bucket) Layout(c *codec.Codec) {
 	c.Bytes(&b.Password, "password")
 	codec.U64(c, &b.Files)
 	codec.U64(c, &b.Bytes)
+	codec.U64(c, &b.Source)
 }
 
 // Totals are the store's counters. Sizes are those of regular files that have a name.

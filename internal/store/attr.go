@@ -60,7 +60,7 @@ func (s *Store) SetAttr(ino Ino, c AttrChange) (attr Attr, err error) {
 			err = f.rearrange(*c.Size, c, func(*txn, *node) ([]edit, uint64, error) { return nil, *c.Size, nil })
 		} else {
 			f.timeSet = f.timeSet || c.Mtime != nil
-			err = s.update(func(t *txn) error {
+			err = s.updateAccess(ino, func(t *txn) error {
 				n, err := t.editFor(ino, adding)
 				if err != nil {
 					return err

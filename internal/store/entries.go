@@ -105,7 +105,9 @@ func (t *txn) link(c child, n *node) error {
 	kind := n.Mode & syscall.S_IFMT
 	put(entryKey(dir.ino, c.name), &meta.Entry{Ino: n.ino, Type: kind, Position: c.position})
 	put(listingKey(dir.ino, c.position), &meta.Listing{Ino: n.ino, Type: kind, Name: c.name})
-	n.Parent = dir.ino
+	if n.Parent = dir.ino; dir.Realm != 0 {
+		t.adoptNode(n, dir.Realm)
+	}
 	return t.countName(c, n, +1)
 }
 
@@ -125,15 +127,6 @@ func (t *txn) countName(c child, n *node, sign int64) error {
 	if n.IsDir() {
 		add(&dir.Subdirs, sign, 1)
 	}
-	if add(&n.Nlink, sign, 1); !n.IsRegular() {
-		return nil
-	}
-	r, err := t.realm(dir.Realm)
-	if err != nil {
-		return err
-	}
-	if add(&r.Files, sign, 1); r.Policy&meta.Frozen == 0 {
-		add(&t.totals.Files, sign, 1)
-	}
+	add(&n.Nlink, sign, 1)
 	return nil
 }

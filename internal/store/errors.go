@@ -19,6 +19,14 @@ func refuse(errno syscall.Errno, format string, args ...any) error {
 	return &Refusal{errno, fmt.Sprintf(format, args...)}
 }
 
+// about has a refusal name what it is about. Other errors do that themselves.
+func about(subject string, err error) error {
+	if errno := Errno(err); errno != 0 && errno != syscall.EIO {
+		return &Refusal{errno, fmt.Sprintf("%q: %v", subject, err)}
+	}
+	return err
+}
+
 func (r *Refusal) Error() string { return r.Reason }
 func (r *Refusal) Unwrap() error { return r.Errno }
 

@@ -146,10 +146,11 @@ func (s *Store) Link(ino, dir Ino, name string) (Attr, error) {
 			return nil, err
 		case n.IsDir():
 			return nil, syscall.EPERM
-		case n.Realm != parent.Realm:
-			return nil, syscall.EXDEV
 		case n.Nlink >= MaxLinks:
 			return nil, syscall.EMLINK
+		}
+		if err := t.sameRealm(n, parent); err != nil {
+			return nil, err
 		}
 		return n, t.link(c, n)
 	})

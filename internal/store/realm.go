@@ -45,6 +45,15 @@ func (t *txn) realm(root Ino) (*realm, error) {
 	return r, nil
 }
 
+// foundRealm makes a directory the root of a new realm.
+func (t *txn) foundRealm(root *node, record meta.Bucket) error {
+	r, err := t.realm(root.ino)
+	if err == nil {
+		r.Bucket, r.exists, r.changed, root.Realm = record, true, true, root.ino
+	}
+	return err
+}
+
 func (t *txn) writeRealms() error {
 	for root, r := range t.realms {
 		if !r.exists || !r.changed && r.Files == r.files && r.Bytes == r.bytes {

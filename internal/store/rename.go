@@ -84,8 +84,8 @@ func (t *txn) rename(from, to child, flags uint32) error {
 // mayMove checks that an inode can go to another name without leaving its realm or
 // making a cycle.
 func (t *txn) mayMove(c, to child) error {
-	if c.dir.Realm != to.dir.Realm {
-		return syscall.EXDEV
+	if err := t.sameRealm(c.dir, to.dir); err != nil {
+		return err
 	}
 	if c.Realm == c.ino {
 		r, err := t.realm(c.ino)

@@ -2,8 +2,9 @@
 // keeps them safe: flushing, recovery, collection and checking. Front ends only
 // translate to it.
 //
-// Locks are taken in this order: a file's; Store.adding; the pin table's gate; the
-// metadata's own, inside update and view; then the leaves, which guard one table each.
+// Locks are taken in this order: Store.adoption; Store.writing; a file's; Store.adding;
+// the pin table's gate; the metadata's own, inside update and view; then the leaves,
+// which guard one table each.
 package store
 
 import (
@@ -56,6 +57,8 @@ type Store struct {
 	space            *space
 	closers          []func() error // run last to first
 
+	adoption adoption
+	writing  sync.RWMutex // shared by each write; see stilled
 	files    fileTable
 	holds    holdTable
 	pins     pinTable

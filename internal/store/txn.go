@@ -186,10 +186,12 @@ func (t *txn) account(o *meta.Object, sign int64) error {
 	if err != nil {
 		return err
 	}
+	add(&r.Files, sign, o.Nlink)
 	add(&r.Bytes, sign, o.Size)
 	if r.Policy&meta.Frozen != 0 {
 		add(&t.totals.SnapshotBytes, sign, o.Size)
 	} else {
+		add(&t.totals.Files, sign, o.Nlink)
 		add(&t.totals.Bytes, sign, o.Size)
 	}
 	add(&t.totals.DataBytes, sign, o.DataBytes())

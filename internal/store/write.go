@@ -36,6 +36,8 @@ func (f *file) write(data []byte, at uint64, flags WriteFlags) error {
 	if err := s.writable(); err != nil || len(data) == 0 {
 		return err
 	}
+	s.writing.RLock()
+	defer s.writing.RUnlock()
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	w := &f.writer
@@ -51,6 +53,11 @@ func (f *file) write(data []byte, at uint64, flags WriteFlags) error {
 	}
 	d, err := f.admit(len(data), end, flags)
 	if err != nil {
+		if f.draft == nil { // give back any room that was set aside
+			f.clean()
+		} else {
+			f.show(f.draft.shown)
+		}
 		return err
 	}
 
@@ -87,23 +94,13 @@ func (f *file) admit(n int, end uint64, flags WriteFlags) (d *draft, err error) 
 			return nil, err
 		}
 	}
-	if d.realm != 0 {
-		err := s.db.View(func(r meta.Reader) error {
-			rm, err := loadRealm(r, d.realm)
-			if err == nil {
-				err = rm.permits(f.access())
-			}
-			if err == nil && end > d.size {
-				err = rm.fits(s.files.growth(d.realm, rm) + end - d.size)
-			}
-			return err
-		})
-		if err != nil {
-			return nil, err
-		}
-	}
 	if err := s.space.claim(n); err != nil {
 		return nil, err
+	}
+	if d.realm != 0 {
+		if err := f.obeyRealm(d.realm, minus(end, d.size)); err != nil {
+			return nil, err
+		}
 	}
 	unprivileged := flags&Unprivileged != 0
 	if flags&Late == 0 && (d.capabilities || unprivileged && withoutSetID(d.mode) != d.mode) {
@@ -122,6 +119,33 @@ func (f *file) admit(n int, end uint64, flags WriteFlags) (d *draft, err error) 
 		s.tell(Change{Ino: f.ino})
 	}
 	return d, nil
+}
+
+// obeyRealm checks a write against its realm's rules, and sets room aside for the bytes
+// that it adds. That takes an operation's turn, so that no two get the same room.
+func (f *file) obeyRealm(root Ino, more uint64) error {
+	s := f.s
+	var rm *realm
+	err := s.db.View(func(r meta.Reader) (err error) {
+		if rm, err = loadRealm(r, root); err != nil {
+			return err
+		}
+		return rm.permits(f.access())
+	})
+	if err != nil || more == 0 || rm.MaxSize == 0 {
+		return err
+	}
+	return s.db.Update(func(tx *meta.Tx) (err error) {
+		if rm, err = loadRealm(tx, root); err == nil {
+			err = rm.fits(s.files.growth(root, rm) + more)
+		}
+		if err == nil {
+			sh := s.files.shown(f.ino)
+			sh.realm, sh.growth = root, sh.growth+more
+			f.show(sh)
+		}
+		return err
+	}, nil)
 }
 
 // access is what a change of the file's content is to its realm.

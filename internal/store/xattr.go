@@ -145,7 +145,7 @@ func (s *Store) changeXattr(ino Ino, name string, change func(t *txn, n *node, f
 		return err
 	}
 	return s.withFile(ino, func(*file) error {
-		return s.update(func(t *txn) error {
+		return s.updateAccess(ino, func(t *txn) error {
 			n, err := t.editFor(ino, adding)
 			if err != nil {
 				return err
