@@ -42,7 +42,7 @@ func (fs *filesystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut
 // filling that costs more than all else that a write does.
 func (fs *filesystem) opened(file *store.Handle, ino uint64, flags uint32, streamed bool, out *fuse.OpenOut) {
 	mode := flags & syscall.O_ACCMODE
-	h := &handle{file: file, ino: ino, readable: mode != syscall.O_WRONLY, direct: mode == syscall.O_WRONLY || streamed}
+	h := &handle{file: file, ino: ino, readable: mode != syscall.O_WRONLY, writable: mode != syscall.O_RDONLY, direct: mode == syscall.O_WRONLY || streamed}
 	if !fs.store.Following() {
 		out.OpenFlags = fuse.FOPEN_KEEP_CACHE
 	}
@@ -70,13 +70,10 @@ func (fs *filesystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse
 func (fs *filesystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
 	h := fs.handles.get(in.Fh)
 	var flags store.WriteFlags
-	if in.WriteFlags&fuse.WRITE_KILL_SUIDGID != 0 {
-		flags |= store.Unprivileged
-	}
 	if in.WriteFlags&fuse.WRITE_CACHE != 0 {
 		flags |= store.Late
 	}
-	err := h.file.Write(data, in.Offset, flags)
+	err := h.file.WriteAs(callerIf(in.WriteFlags&fuse.WRITE_KILL_SUIDGID != 0, &in.InHeader), data, in.Offset, flags)
 	if err == nil && h.direct && flags&store.Late == 0 {
 		// The kernel drops the cached pages before such a write, so a reader can bring
 		// the old bytes back before it lands. And it leaves O_SYNC to us.

@@ -105,6 +105,9 @@ func (fs *filesystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.A
 	// Where the kernel would take away the setuid and setgid bits but changes nothing
 	// else, as for chown(-1, -1), it sends a request that sets nothing.
 	nothing := in.Valid&^(fuse.FATTR_FH|fuse.FATTR_LOCKOWNER) == 0
+	if nothing && fs.stripsAnothersFile(&in.InHeader) {
+		return fuse.EPERM
+	}
 	a, err := fs.store.SetAttr(inode(&in.InHeader), store.AttrChange{
 		Mode:         given(in.Valid&fuse.FATTR_MODE, &in.Mode),
 		UID:          given(in.Valid&fuse.FATTR_UID, &in.Uid),
@@ -112,9 +115,18 @@ func (fs *filesystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.A
 		Size:         given(in.Valid&fuse.FATTR_SIZE, &in.Size),
 		Atime:        given(in.Valid&fuse.FATTR_ATIME, timeOf(in.Atime, in.Atimensec, in.Valid&fuse.FATTR_ATIME_NOW)),
 		Mtime:        given(in.Valid&fuse.FATTR_MTIME, timeOf(in.Mtime, in.Mtimensec, in.Valid&fuse.FATTR_MTIME_NOW)),
-		Unprivileged: nothing || in.Valid&fuse.FATTR_KILL_SUIDGID != 0,
+		Unprivileged: callerIf(nothing || in.Valid&fuse.FATTR_KILL_SUIDGID != 0, &in.InHeader),
 	})
 	return fs.attr(&in.InHeader, out, a, err)
+}
+
+// stripsAnothersFile reports whether a request that sets nothing would take the setuid
+// bit from a file that its caller neither owns nor can be writing. The kernel lets
+// anybody send that, by chown(-1, -1).
+func (fs *filesystem) stripsAnothersFile(h *fuse.InHeader) bool {
+	a, err := fs.store.Stat(inode(h))
+	return err == nil && a.IsRegular() && a.Mode&(syscall.S_ISUID|syscall.S_ISGID) != 0 &&
+		h.Uid != 0 && h.Uid != a.UID && !fs.handles.anyWrites(h.NodeId)
 }
 
 func given[T any](flag uint32, value *T) *T {

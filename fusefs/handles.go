@@ -10,8 +10,9 @@ import (
 type handle struct {
 	file     *store.Handle // nil for a directory
 	ino      uint64
-	direct   bool   // it bypasses the page cache
-	readable bool   // it can fill the page cache, if only by mmap
+	direct   bool // it bypasses the page cache
+	readable bool // it can fill the page cache, if only by mmap
+	writable bool
 	listEnd  uint64 // the position before which its listing ends
 }
 
@@ -58,4 +59,16 @@ func (t *handleTable) othersRead(h *handle) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.readers[h.ino] > 1 || t.readers[h.ino] == 1 && !h.readable
+}
+
+// anyWrites reports whether a file is open for writing. It looks at every handle.
+func (t *handleTable) anyWrites(ino uint64) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, h := range t.open {
+		if h.ino == ino && h.writable {
+			return true
+		}
+	}
+	return false
 }

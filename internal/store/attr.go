@@ -49,9 +49,12 @@ type AttrChange struct {
 	Mode, UID, GID *uint32
 	Size           *uint64
 	Atime, Mtime   *meta.Time
-	// Unprivileged takes away the setuid and setgid bits.
-	Unprivileged bool
+	// Unprivileged, if not nil, is a user whose change takes away the setuid and setgid bits.
+	Unprivileged User
 }
+
+// User is whoever makes a change. It is asked only about a file that is setgid.
+type User interface{ InGroup(gid uint32) bool }
 
 // SetAttr changes attributes. The caller has checked that its user may.
 func (s *Store) SetAttr(ino Ino, c AttrChange) (attr Attr, err error) {
@@ -83,7 +86,7 @@ func set[T any](field, to *T) {
 }
 
 func (t *txn) setAttr(n *node, c AttrChange) error {
-	if !n.IsDir() && (c.Unprivileged || c.UID != nil || c.GID != nil) {
+	if !n.IsDir() && (c.Unprivileged != nil || c.UID != nil || c.GID != nil) {
 		if err := t.dropPrivileges(n, c.Unprivileged); err != nil {
 			return err
 		}
@@ -100,10 +103,13 @@ func (t *txn) setAttr(n *node, c AttrChange) error {
 	return t.chmodACL(n)
 }
 
-// withoutSetID is a mode after an unprivileged change. Without group execution the
-// setgid bit grants nothing, and stays.
-func withoutSetID(mode uint32) uint32 {
-	if mode&syscall.S_IXGRP != 0 {
+// withoutSetID is a mode after a change, by an unprivileged user or by none. Without
+// group execution the setgid bit grants nothing, and a member of the group leaves it.
+func withoutSetID(mode, gid uint32, unprivileged User) uint32 {
+	if unprivileged == nil {
+		return mode
+	}
+	if mode&syscall.S_ISGID != 0 && (mode&syscall.S_IXGRP != 0 || !unprivileged.InGroup(gid)) {
 		mode &^= syscall.S_ISGID
 	}
 	return mode &^ syscall.S_ISUID
@@ -111,9 +117,7 @@ func withoutSetID(mode uint32) uint32 {
 
 // dropPrivileges takes a changed file's capabilities, and its setuid and setgid bits
 // if the change was unprivileged.
-func (t *txn) dropPrivileges(n *node, unprivileged bool) error {
-	if unprivileged {
-		n.Mode = withoutSetID(n.Mode)
-	}
+func (t *txn) dropPrivileges(n *node, unprivileged User) error {
+	n.Mode = withoutSetID(n.Mode, n.GID, unprivileged)
 	return t.putXattr(n, capabilityXattr, nil, false)
 }

@@ -34,7 +34,7 @@ type draft struct {
 	since        time.Time
 	inline       bool // the content is data, and not in the writer
 	data         []byte
-	mode         uint32
+	mode, gid    uint32
 	capabilities bool // the file has some, which a write takes away
 }
 

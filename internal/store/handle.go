@@ -91,7 +91,12 @@ func (h *Handle) ExpectLateWrites() { h.writing() }
 // Write accepts all of data or none. Others read it at once; it is committed by
 // the next Flush, or a few seconds later.
 func (h *Handle) Write(data []byte, offset uint64, flags WriteFlags) error {
-	return h.writing().write(data, offset, flags)
+	return h.WriteAs(nil, data, offset, flags)
+}
+
+// WriteAs is Write that, for an unprivileged user, takes away the setuid and setgid bits.
+func (h *Handle) WriteAs(unprivileged User, data []byte, offset uint64, flags WriteFlags) error {
+	return h.writing().write(data, offset, flags, unprivileged)
 }
 
 // Flush commits the file's writes, through whichever handle they came. They then

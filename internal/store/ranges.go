@@ -37,7 +37,7 @@ func (f *file) rearrange(reach uint64, then AttrChange, lay func(*txn, *node) ([
 			n.setTree(root)
 		}
 		n.modified(t.now, t.now)
-		if err := t.dropPrivileges(n, false); err != nil {
+		if err := t.dropPrivileges(n, nil); err != nil {
 			return err
 		}
 		return t.setAttr(n, then)

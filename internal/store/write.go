@@ -21,14 +21,10 @@ const (
 // WriteFlags say who writes.
 type WriteFlags uint8
 
-const (
-	// Unprivileged writes take away the setuid and setgid bits.
-	Unprivileged WriteFlags = 1 << iota
-	// Late writes are of mapped pages, which were changed some time ago.
-	Late
-)
+// Late writes are of mapped pages, which were changed some time ago.
+const Late WriteFlags = 1
 
-func (f *file) write(data []byte, at uint64, flags WriteFlags) error {
+func (f *file) write(data []byte, at uint64, flags WriteFlags, unprivileged User) error {
 	s, end := f.s, at+uint64(len(data))
 	if at > MaxFileSize || end > MaxFileSize {
 		return syscall.EFBIG
@@ -51,7 +47,7 @@ func (f *file) write(data []byte, at uint64, flags WriteFlags) error {
 			return err
 		}
 	}
-	d, err := f.admit(len(data), end, flags)
+	d, err := f.admit(len(data), end, flags, unprivileged)
 	if err != nil {
 		if f.draft == nil { // give back any room that was set aside
 			f.clean()
@@ -87,7 +83,7 @@ func (f *file) write(data []byte, at uint64, flags WriteFlags) error {
 
 // admit decides whether n bytes may be written up to end, and returns the draft
 // that they go into.
-func (f *file) admit(n int, end uint64, flags WriteFlags) (d *draft, err error) {
+func (f *file) admit(n int, end uint64, flags WriteFlags, unprivileged User) (d *draft, err error) {
 	s := f.s
 	if d = f.draft; d == nil {
 		if d, err = f.newDraft(); err != nil {
@@ -102,8 +98,7 @@ func (f *file) admit(n int, end uint64, flags WriteFlags) (d *draft, err error) 
 			return nil, err
 		}
 	}
-	unprivileged := flags&Unprivileged != 0
-	if flags&Late == 0 && (d.capabilities || unprivileged && withoutSetID(d.mode) != d.mode) {
+	if flags&Late == 0 && (d.capabilities || withoutSetID(d.mode, d.gid, unprivileged) != d.mode) {
 		err := s.update(func(t *txn) error {
 			n, err := t.edit(f.ino)
 			if err != nil {
@@ -177,7 +172,7 @@ func (f *file) newDraft() (*draft, error) {
 	return &draft{
 		shown: shown{dirty: true, size: obj.Size, from: MaxFileSize, mtime: obj.Mtime, ctime: obj.Ctime, realm: obj.Realm},
 		since: time.Now(), inline: obj.Type == meta.Inline, data: slices.Clone(obj.Data),
-		mode: obj.Mode, capabilities: capabilities,
+		mode: obj.Mode, gid: obj.GID, capabilities: capabilities,
 	}, nil
 }
 

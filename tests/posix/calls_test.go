@@ -13,7 +13,8 @@ import (
 	"github.com/qssfs/qssfs/tests/rig"
 )
 
-// Users and groups that need no account. Each user's group has its number.
+// Users and groups that need no account. Each user's group has its number, and
+// alice is also in staff.
 const (
 	root  = 0
 	alice = 1234
@@ -37,9 +38,12 @@ func want[T comparable](t *testing.T, what string, got, want T) {
 	}
 }
 
+// wantMode asks for the mode alone, and so gets the one that the kernel acts on.
 func wantMode(t *testing.T, path string, want uint32) {
 	t.Helper()
-	if got := lstat(t, path).Mode & 0o7777; got != want {
+	var st unix.Statx_t
+	must(t, unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_MODE, &st))
+	if got := uint32(st.Mode) & 0o7777; got != want {
 		t.Errorf("%s: mode %o, want %o", path, got, want)
 	}
 }
@@ -114,6 +118,10 @@ func as(t *testing.T, user int, do func()) {
 	}
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
+	if groups, err := unix.Getgroups(); user == alice {
+		must(t, errors.Join(err, unix.Setgroups([]int{staff})))
+		defer func() { must(t, unix.Setgroups(groups)) }()
+	}
 	set(unix.SYS_SETRESGID, -1, user, -1)
 	defer set(unix.SYS_SETRESGID, -1, root, -1)
 	set(unix.SYS_SETRESUID, -1, user, -1)

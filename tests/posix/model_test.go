@@ -84,7 +84,7 @@ func compareWithExt4(t *testing.T, seed uint64) {
 	var history []string
 	defer func() {
 		if t.Failed() {
-			t.Log("the last operations:\n" + strings.Join(history[max(0, len(history)-40):], "\n"))
+			t.Log("the last operations:\n" + strings.Join(history[max(0, len(history)-25):], "\n"))
 		}
 	}()
 	succeeded := map[string]bool{}

@@ -130,7 +130,10 @@ func (g *generator) onNames() operation {
 
 func (g *generator) onAttributes() operation {
 	name, mode := g.existing(), g.mode()
-	uid, gid := oneOf(g, -1, -1, root, alice, bob), oneOf(g, -1, alice, staff)
+	uid, gid := oneOf(g, -1, -1, root, alice, bob), oneOf(g, alice, staff)
+	if uid != -1 && g.IntN(2) == 0 {
+		gid = -1 // never both: FUSE cannot tell that from a write, see docs/posix.md
+	}
 	when := unix.Timespec{Sec: g.Int64N(2e9) - 1e9, Nsec: g.Int64N(1e9)}
 	key, value := oneOf(g, "user.a", "user.b", "trusted.c"), rig.Random(name, g.IntN(200))
 	if g.IntN(3) == 0 {
@@ -216,8 +219,12 @@ func (g *generator) reopen(slot int) operation {
 	}, "open #%d %s %#o %o", slot, name, flags, mode)
 }
 
-// storeThroughMapping writes the part of data that falls inside the file.
+// storeThroughMapping writes the part of data that falls inside the file. A plain
+// write comes first: stores alone do not move an mtime that was set while the file is open.
 func storeThroughMapping(fd int, data []byte, at int64) error {
+	if _, err := unix.Pwrite(fd, []byte{1}, 0); err != nil {
+		return err
+	}
 	var st unix.Stat_t
 	if err := unix.Fstat(fd, &st); err != nil || st.Size <= at {
 		return err

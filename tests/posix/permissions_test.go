@@ -2,6 +2,8 @@ package posix_test
 
 import (
 	"encoding/binary"
+	"errors"
+	"fmt"
 	"os"
 	"testing"
 
@@ -80,7 +82,7 @@ func TestSetgidDirectoryHandsDownItsGroup(t *testing.T) {
 	s := sharedSubject(t)
 	must(t, unix.Chown(s.Dir, root, staff))
 	must(t, unix.Chmod(s.Dir, 0o2777))
-	as(t, alice, func() {
+	as(t, bob, func() {
 		s.Write("d/f", nil)
 		must(t, unix.Symlink("f", s.Path("d/l")))
 		must(t, unix.Mknod(s.Path("program"), 0o2755, 0))
@@ -105,31 +107,57 @@ var changes = map[string]func(f *os.File) error{
 	},
 }
 
-func TestChangingAProgramDropsItsPrivileges(t *testing.T) {
-	s := sharedSubject(t)
-	netRaw := []byte{1, 0, 0, 2, 0, 0x20, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
-	users := map[string]int{"root-": root, "alice-": alice}
-	for prefix, user := range users {
+// changeEach makes a file for each way to open and change one, and checks it afterwards.
+func changeEach(t *testing.T, s rig.Subject, user int, prepare, check func(path string)) {
+	var paths []string
+	for _, flags := range []int{os.O_RDWR, os.O_WRONLY} {
 		for how, change := range changes {
-			path := s.Path(prefix + how)
-			s.Write(prefix+how, []byte("program"))
-			f := open(t, path, os.O_RDWR)
+			if flags == os.O_WRONLY && how == "copy_file_range" {
+				continue
+			}
+			path := s.Path(fmt.Sprint(how, "-", flags))
+			must(t, os.WriteFile(path, []byte("program"), 0o666))
+			f := open(t, path, flags)
 			writeAt(t, f, []byte("P"), 0) // the kernel now believes that there is nothing to drop
-			must(t, unix.Chmod(path, 0o6777))
-			must(t, unix.Setxattr(path, "security.capability", netRaw, 0))
+			prepare(path)
 			as(t, user, func() { must(t, change(f)) })
+			check(path)
 			must(t, f.Close())
+			paths = append(paths, path)
 		}
 	}
-	andAfterRemount(s, func() {
-		for how := range changes {
-			wantMode(t, s.Path("root-"+how), 0o6777)
-			wantMode(t, s.Path("alice-"+how), 0o777)
-			for prefix := range users {
-				wantErrno(t, "capabilities after "+prefix+how, errOf(unix.Getxattr(s.Path(prefix+how), "security.capability", nil)), unix.ENODATA)
-			}
-		}
-	})
+	s.Remount()
+	for _, path := range paths {
+		check(path)
+	}
+}
+
+func TestChangingAFileDropsItsSetIDBits(t *testing.T) {
+	for name, c := range map[string]struct {
+		user, group   int
+		before, after uint32
+	}{
+		"root":                    {root, staff, 0o6777, 0o6777},
+		"a member":                {alice, alice, 0o6777, 0o777},
+		"a member, no program":    {alice, alice, 0o6766, 0o2766},
+		"by a further group":      {alice, staff, 0o6766, 0o2766},
+		"an outsider, no program": {bob, staff, 0o6766, 0o766},
+	} {
+		t.Run(name, func(t *testing.T) {
+			changeEach(t, sharedSubject(t), c.user, func(path string) {
+				must(t, errors.Join(unix.Chown(path, root, c.group), unix.Chmod(path, c.before)))
+			}, func(path string) { wantMode(t, path, c.after) })
+		})
+	}
+}
+
+func TestChangingAFileDropsItsCapabilities(t *testing.T) {
+	netRaw := []byte{1, 0, 0, 2, 0, 0x20, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0}
+	for _, user := range []int{root, alice} {
+		changeEach(t, sharedSubject(t), user, func(path string) {
+			must(t, errors.Join(unix.Chmod(path, 0o777), unix.Setxattr(path, "security.capability", netRaw, 0)))
+		}, func(path string) { wantXattrs(t, path, "") })
+	}
 }
 
 func TestChownDropsSetuidButNotADirectorysSetgid(t *testing.T) {
@@ -138,6 +166,15 @@ func TestChownDropsSetuidButNotADirectorysSetgid(t *testing.T) {
 	andAfterRemount(s, func() {
 		want(t, "modes", s.Sh("stat -c %a program locked d | xargs"), "755 2644 6755")
 	})
+}
+
+func TestEmptyChownCannotStripAnothersProgram(t *testing.T) {
+	s := sharedSubject(t)
+	must(t, unix.Mknod(s.Path("program"), 0o4755, 0))
+	as(t, bob, func() { wantErrno(t, "chown", unix.Chown(s.Path("program"), -1, -1), unix.EPERM) })
+	wantMode(t, s.Path("program"), 0o4755)
+	must(t, unix.Chown(s.Path("program"), -1, -1))
+	wantMode(t, s.Path("program"), 0o755)
 }
 
 func TestACLAndModeFollowEachOther(t *testing.T) {
@@ -168,8 +205,8 @@ func TestACLThatAModeCanSayIsNotKept(t *testing.T) {
 
 func TestSettingAnACLFromOutsideTheGroupDropsSetgid(t *testing.T) {
 	s := sharedSubject(t)
-	s.Sh("touch f; chown 1234:2345 f; chmod 2755 f")
-	as(t, alice, func() { must(t, unix.Setxattr(s.Path("f"), accessACL, acl(0o775, bob, 7, 5), 0)) })
+	s.Sh("touch f; chown 1235:2345 f; chmod 2755 f")
+	as(t, bob, func() { must(t, unix.Setxattr(s.Path("f"), accessACL, acl(0o775, alice, 7, 5), 0)) })
 	andAfterRemount(s, func() { wantMode(t, s.Path("f"), 0o775) })
 }
 

@@ -174,7 +174,7 @@ func (m *Mount) finish() {
 	defer func() {
 		m.Abandon()
 		if log := m.Log(); m.t.Failed() && log != "" {
-			m.t.Logf("the daemon's log:\n%s", log[max(0, len(log)-64<<10):])
+			m.t.Logf("the daemon's log:\n%s", log[:min(len(log), 32<<10)])
 		}
 	}()
 	if m.Running() {
