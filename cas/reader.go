@@ -78,6 +78,11 @@ func (r *Reader) Uncached() *Reader {
 // they cannot be had. The bytes last for the call. Neighbours in a pack are read
 // together, and all at once, so the blocks should come to a few MiB at most.
 func (r *Reader) Read(refs []Ref, verify bool, visit func(i int, data []byte, err error)) {
+	r.Lend(refs, verify, visit, func() {})
+}
+
+// Lend is Read that ends by calling use. All the bytes last until that returns.
+func (r *Reader) Lend(refs []Ref, verify bool, visit func(i int, data []byte, err error), use func()) {
 	found, spans := r.claim(refs, verify)
 	for i, s := range spans {
 		if i == len(spans)-1 {
@@ -94,11 +99,12 @@ func (r *Reader) Read(refs []Ref, verify bool, visit func(i int, data []byte, er
 		}
 		if err != nil && found[i].open != nil && !r.opt.Packer.IsOpen(ref.Pack) {
 			// The pack was published under the read.
-			r.Read(refs[i:i+1], verify, func(_ int, data []byte, err error) { visit(i, data, err) })
+			r.Read(refs[i:i+1], verify, func(_ int, data []byte, err error) { visit(i, slices.Clone(data), err) })
 			continue
 		}
 		visit(i, data, blame(ref, err))
 	}
+	use()
 	r.cache.release(found)
 }
 

@@ -1,8 +1,6 @@
 package fusefs
 
 import (
-	"errors"
-	"io"
 	"math"
 	"syscall"
 
@@ -58,13 +56,10 @@ func (fs *filesystem) opened(file *store.Handle, ino uint64, flags uint32, strea
 	out.Fh = fs.handles.add(h)
 }
 
-func (fs *filesystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse.ReadResult, fuse.Status) {
-	// The kernel takes a short read for the end of the file, so an error spoils it all.
-	n, err := fs.handles.get(in.Fh).file.ReadAt(buf, int64(in.Offset))
-	if err != nil && !errors.Is(err, io.EOF) {
-		return nil, fs.status(&in.InHeader, err)
-	}
-	return fuse.ReadResultData(buf[:n]), fuse.OK
+// read is called by the Server itself, so that the reply can go from the store's cache
+// to the kernel with no copy between.
+func (fs *filesystem) read(in *fuse.ReadIn, reply func(parts [][]byte)) fuse.Status {
+	return fs.status(&in.InHeader, fs.handles.get(in.Fh).file.View(in.Offset, uint64(in.Size), reply))
 }
 
 func (fs *filesystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {

@@ -3,11 +3,13 @@
 package fusefs
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"log/slog"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"time"
 	"unsafe"
@@ -61,10 +63,7 @@ func Serve(dev int, st *store.Store, opt Options) (*Server, error) {
 			fuse.CAP_DIRECT_IO_ALLOW_MMAP,
 		DisabledCapabilities: fuse.CAP_PASSTHROUGH | fuse.CAP_ALLOW_IDMAP,
 		Logger:               slog.NewLogLogger(opt.Log.Handler(), slog.LevelDebug),
-		PanicHandler: func(cause any) fuse.Status {
-			opt.Log.Error("a request panicked", "cause", cause, "stack", string(debug.Stack()))
-			return fuse.EIO
-		},
+		PanicHandler:         s.panicked,
 	})
 	if err := s.handshake(); err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot start to serve the mount: %w", err), unix.Close(dev))
@@ -120,30 +119,70 @@ func (s *Server) answer(request []byte, b *buffers) {
 	if s.opt.Observe != nil {
 		began = time.Now()
 	}
-	// Any signal to a caller interrupts its request, and none of ours may end in EINTR.
-	// ENOSYS tells the kernel to stop asking.
-	n, status := 0, fuse.ENOSYS
-	switch {
-	case header.Opcode == opInterrupt:
-	case s.inStore.TryRLock():
-		b.in[0], b.out[0] = request, b.reply
-		n, status = s.protocol.HandleRequest(b.in[:], b.out[:])
-		s.inStore.RUnlock()
+	status := s.dispatch(request, b)
+	if s.opt.Observe != nil && status != noReply {
+		s.opt.Observe(opName(header.Opcode), time.Since(began), !status.Ok())
+	}
+}
+
+// noReply stands for the status of a request that takes no reply.
+const noReply fuse.Status = -1
+
+func (s *Server) dispatch(request []byte, b *buffers) (status fuse.Status) {
+	header := headerOf(request)
+	switch header.Opcode {
+	case opInterrupt:
+		// Any signal to a caller interrupts its request, and none of ours may end in
+		// EINTR. ENOSYS tells the kernel to stop asking.
+		status = fuse.ENOSYS
+	case opRead:
+		if status = s.read(request, b); status.Ok() {
+			return status
+		}
 	default:
-		status = fuse.Status(unix.ENOTCONN)
+		var n int
+		b.in[0], b.out[0] = request, b.reply
+		if n, status = s.protocol.HandleRequest(b.in[:], b.out[:]); n > 0 {
+			s.send(header, b.reply[:n])
+			return fuse.Status(-(*fuse.OutHeader)(unsafe.Pointer(&b.reply[0])).Status)
+		} else if status.Ok() {
+			return noReply
+		}
 	}
-	if n == 0 && !status.Ok() {
-		n = len(appendOutHeader(b.reply[:0], 0, -int32(status), header.Unique))
-	}
-	if n == 0 {
-		return
-	}
+	s.send(header, appendOutHeader(b.reply[:0], 0, -int32(status), header.Unique))
+	return status
+}
+
+// read replies unless it fails.
+func (s *Server) read(request []byte, b *buffers) (status fuse.Status) {
+	const maxParts = 1024 // of a writev
+	defer func() {
+		if cause := recover(); cause != nil {
+			status = s.panicked(cause)
+		}
+	}()
+	in := (*fuse.ReadIn)(unsafe.Pointer(&request[0]))
+	return s.fs.read(in, func(parts [][]byte) {
+		if len(parts) >= maxParts {
+			parts = [][]byte{bytes.Join(parts, nil)}
+		}
+		size := 0
+		for _, part := range parts {
+			size += len(part)
+		}
+		s.send(&in.InHeader, slices.Insert(parts, 0, appendOutHeader(b.reply[:0], size, 0, in.Unique))...)
+	})
+}
+
+func (s *Server) panicked(cause any) fuse.Status {
+	s.opt.Log.Error("a request panicked", "cause", cause, "stack", string(debug.Stack()))
+	return fuse.EIO
+}
+
+func (s *Server) send(to *fuse.InHeader, reply ...[]byte) {
 	// ENOENT says that the caller has died; ENODEV, that the mount has.
-	if _, err := unix.Write(s.dev, b.reply[:n]); err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ENODEV) {
-		s.opt.Log.Error("the kernel refused a reply", "request", opName(header.Opcode), "cause", err)
-	}
-	if s.opt.Observe != nil {
-		s.opt.Observe(opName(header.Opcode), time.Since(began), (*fuse.OutHeader)(unsafe.Pointer(&b.reply[0])).Status != 0)
+	if _, err := unix.Writev(s.dev, reply); err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ENODEV) {
+		s.opt.Log.Error("the kernel refused a reply", "request", opName(to.Opcode), "cause", err)
 	}
 }
 

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"context"
 	"errors"
 	"io"
 	"slices"
@@ -10,65 +11,23 @@ import (
 	"github.com/qssfs/qssfs/meta"
 )
 
-// readStep bounds the blocks that one read has in memory.
-const readStep = 1 << 20
+// MaxView bounds a View, and so the blocks that one read has in memory.
+const MaxView = 1 << 20
 
-// plan is a range of a file at one instant, resolved down to its blocks' places.
-type plan struct {
-	size     uint64 // of the whole file
-	inline   []byte
-	refs     []cas.Ref
-	segments []segment // what they leave out is holes
-}
-
-// segment is the part of a block that lies at an offset in the file.
-type segment struct {
-	at             uint64
-	offset, length uint32
-}
-
-func holeOnly(e *meta.Extent) bool { return e.Data == 0 }
-
-// planRead resolves [from, to) of a file.
-func (s *Store) planRead(ino Ino, from, to uint64) (p plan, err error) {
-	err = s.db.View(func(r meta.Reader) error {
-		var obj meta.Object
-		if err := loadObject(r, ino, &obj); err != nil {
+// View shows use up to length bytes of the file, fewer only at its end. The parts
+// lie in the store's cache: they must not be changed, and last only for the call.
+// After an error use has not been called.
+func (h *Handle) View(offset, length uint64, use func(parts [][]byte)) error {
+	s := h.s
+	if sh := s.files.shown(h.ino); sh.dirty && offset < sh.to && sh.from < offset+length {
+		if err := s.flushFile(h.ino); err != nil {
 			return err
 		}
-		p, err = s.planTree(r, obj.Tree.Extents, from, to)
-		p.size, p.inline = obj.Size, obj.Data
-		return err
-	})
-	return p, err
-}
-
-func (s *Store) planTree(r meta.Reader, root meta.Extents, from, to uint64) (p plan, err error) {
-	var ids []cas.BlockID
-	err = trees{s: s, r: r}.walk(root, 0, from, to, holeOnly, func(at uint64, e meta.Extent) error {
-		if e.IsBlock() {
-			ids, p.segments = append(ids, e.Block), append(p.segments, segment{at, e.Offset, uint32(e.Len)})
-		}
-		return nil
-	})
-	if err != nil {
-		return p, err
 	}
-	s.prefetchBlocks(ids)
-	p.refs = make([]cas.Ref, len(ids))
-	for i, id := range ids {
-		// A container's framing comes back at every other extent.
-		if i >= 2 && id == ids[i-2] {
-			p.refs[i] = p.refs[i-2]
-			continue
-		}
-		var block meta.Block
-		if err := meta.Require(r, meta.BlockKey(id, s.width), &block); err != nil {
-			return p, err
-		}
-		p.refs[i] = block.Ref(id)
-	}
-	return p, nil
+	return h.view(s.reader, s.cfg.VerifyOnRead, offset, length, func(n, size uint64) {
+		h.ahead.note(h, offset, n, size)
+		s.counters.read.Add(n)
+	}, use)
 }
 
 // ReadAt implements io.ReaderAt. It gives the right bytes or an error.
@@ -76,60 +35,74 @@ func (h *Handle) ReadAt(p []byte, offset int64) (n int, err error) {
 	if offset < 0 {
 		return 0, syscall.EINVAL
 	}
-	s, from := h.s, uint64(offset)
-	if sh := s.files.shown(h.ino); sh.dirty && from < sh.to && sh.from < from+uint64(len(p)) {
-		if err := s.flushFile(h.ino); err != nil {
-			return 0, err
+	for n < len(p) && err == nil {
+		end := min(n+MaxView, len(p))
+		err = h.View(uint64(offset)+uint64(n), uint64(end-n), func(parts [][]byte) {
+			for _, part := range parts {
+				n += copy(p[n:], part)
+			}
+		})
+		if err == nil && n < end {
+			err = io.EOF
 		}
 	}
-	for n < len(p) && err == nil {
-		var got int
-		got, err = h.read(p[n:min(n+readStep, len(p))], from+uint64(n))
-		n += got
-	}
-	s.counters.read.Add(uint64(n))
 	return n, err
 }
 
-// read holds no lock while it reads blocks. If the collector moves one meanwhile, or
+// Verify reads a file's blocks from storage, past the cache and whatever
+// verify_on_read says, and hashes them. Damage is an error that wraps codec.ErrCorrupt.
+func (h *Handle) Verify(ctx context.Context) error {
+	err, reader := h.Flush(), h.s.reader.Uncached()
+	for at, end := uint64(0), uint64(1); at < end && err == nil; at += MaxView {
+		if err = ctx.Err(); err == nil {
+			err = h.view(reader, true, at, MaxView, func(_, size uint64) { end = size }, func([][]byte) {})
+		}
+	}
+	return err
+}
+
+// view holds no lock while it reads blocks. If the collector moves one meanwhile, or
 // a writer replaces it and it is collected, the read fails and is planned again.
-func (h *Handle) read(dst []byte, from uint64) (int, error) {
+// Before the first try, planned hears how much there is to read, and the file's size.
+func (h *Handle) view(reader *cas.Reader, verify bool, from, length uint64, planned func(n, size uint64), use func([][]byte)) error {
 	s := h.s
 	var failed *cas.DamageError
 	for {
-		p, err := s.planRead(h.ino, from, from+uint64(len(dst)))
+		p, err := s.planRead(h.ino, from, from+length)
 		if err != nil {
-			return 0, err
+			return err
 		}
-		if failed != nil && slices.Contains(p.refs, failed.Ref) {
+		n := min(length, minus(p.size, from))
+		if failed == nil {
+			planned(n, p.size)
+		} else if slices.Contains(p.refs, failed.Ref) {
 			s.markDamaged(failed.Pack)
-			return 0, failed
+			return failed
 		}
-		n := int(min(uint64(len(dst)), p.size-min(from, p.size)))
-		h.ahead.note(h, from, uint64(n), p.size)
-		if err = s.fill(dst[:n], from, p); errors.As(err, &failed) {
-			if err := s.db.Advance(); err != nil { // the collector may be another machine's
-				return 0, err
-			}
-			continue
-		} else if err != nil {
-			return 0, err
+		if err = p.carryOut(reader, verify, from, from+n, use); !errors.As(err, &failed) {
+			return err
 		}
-		if n < len(dst) {
-			return n, io.EOF
+		s.places.forget(p.refs)
+		if err := s.db.Advance(); err != nil { // the collector may be another machine's
+			return err
 		}
-		return n, nil
 	}
 }
 
-// fill carries out a plan for the bytes of dst, which start at from.
-func (s *Store) fill(dst []byte, from uint64, p plan) (failure error) {
-	if len(dst) > 0 && p.inline != nil {
-		copy(dst, p.inline[from:])
+// carryOut shows use the bytes in [from, to), which the plan covers.
+func (p *plan) carryOut(reader *cas.Reader, verify bool, from, to uint64, use func([][]byte)) (failure error) {
+	parts := make([][]byte, 0, len(p.segments)+1)
+	if p.inline != nil && from < to {
+		use(append(parts, p.inline[from:to]))
 		return nil
 	}
-	var done uint64
-	s.reader.Read(p.refs, s.cfg.VerifyOnRead, func(i int, block []byte, err error) {
+	holeUntil := func(end uint64) {
+		for from < end {
+			hole := zeros[:min(end-from, uint64(len(zeros)))]
+			parts, from = append(parts, hole), from+uint64(len(hole))
+		}
+	}
+	reader.Lend(p.refs, verify, func(i int, block []byte, err error) {
 		seg := p.segments[i]
 		if err == nil && int(seg.offset+seg.length) > len(block) {
 			err = &cas.DamageError{Ref: p.refs[i], Cause: errors.New("it is shorter than an extent of it")}
@@ -138,11 +111,13 @@ func (s *Store) fill(dst []byte, from uint64, p plan) (failure error) {
 			failure = err
 			return
 		}
-		at := seg.at - from
-		clear(dst[done:at])
-		done = at + uint64(copy(dst[at:], block[seg.offset:][:seg.length]))
+		holeUntil(seg.at)
+		parts, from = append(parts, block[seg.offset:][:seg.length]), from+uint64(seg.length)
+	}, func() {
+		if holeUntil(to); failure == nil {
+			use(parts)
+		}
 	})
-	clear(dst[done:])
 	return failure
 }
 

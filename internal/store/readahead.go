@@ -39,7 +39,7 @@ func (a *readAhead) note(h *Handle, from, n, size uint64) {
 	// All readers' windows together must leave room in the cache.
 	share := uint64(s.frameCacheBytes()) / 3 / uint64(max(s.streams.Load(), 1))
 	window := min(16*a.streak, maxReadAhead, share)
-	step := min(max(window/2, minStreak), readStep-readStep/8)
+	step := min(max(window/2, minStreak), MaxView-MaxView/8)
 	for ; a.fetched+step <= a.next+window && a.fetched < size; a.fetched += step {
 		at := a.fetched
 		a.fetching.Go(func() {

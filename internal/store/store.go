@@ -54,6 +54,7 @@ type Store struct {
 	packer           *cas.Packer
 	reader           *cas.Reader
 	pieces           *otter.Cache[meta.PieceNo, meta.Extents]
+	places           placeCache
 	space            *space
 	closers          []func() error // run last to first
 
