@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"syscall"
 
 	"github.com/qssfs/qssfs/meta"
@@ -34,13 +35,57 @@ func (t *txn) createBucket(name string) (*node, error) {
 	return n, t.link(c, n)
 }
 
-// DeleteBucket removes an empty bucket.
+// DeleteBucket removes a bucket that holds nothing but directories that are not
+// folders, and aborts its uploads. A file that arrives meanwhile stops it, and stays.
 func (s *Store) DeleteBucket(name string) error {
-	return s.updateAndTell(func(t *txn) error {
-		if _, err := findBucket(t, name); err != nil {
+	bucket, err := s.StatBucket(name)
+	if err != nil {
+		return err
+	}
+	if err := s.eachBareDir(bucket.Ino, func(Ino, string) error { return nil }); err != nil {
+		return err
+	}
+	if err := s.eachBareDir(bucket.Ino, s.removeBareDir); err != nil {
+		return err
+	}
+	if err := s.removeBareDir(Root, name); err != nil {
+		return err
+	}
+	return s.eachUpload(bucket.Ino, func(name string, _ Upload) error { return s.dropUpload(name) })
+}
+
+// eachBareDir visits the directories below dir, deepest first, and fails at anything else.
+func (s *Store) eachBareDir(dir Ino, visit func(parent Ino, name string) error) error {
+	for from := ""; ; {
+		page, err := s.keyPage(dir, from, maxKeyPage)
+		if err != nil || len(page) == 0 {
 			return err
 		}
-		return t.remove(Root, name, true)
+		for _, e := range page {
+			if e.isObject || !e.attr.IsDir() {
+				return refuse(syscall.ENOTEMPTY, "the bucket still holds %q", e.name)
+			}
+			if err := s.eachBareDir(e.attr.Ino, visit); err != nil {
+				return err
+			}
+			if err := visit(dir, e.name); err != nil {
+				return err
+			}
+			from = e.name + "\x00"
+		}
+	}
+}
+
+func (s *Store) removeBareDir(parent Ino, name string) error {
+	return s.updateAndTell(func(t *txn) error {
+		c, err := t.takenName(parent, name)
+		if err != nil {
+			return err
+		}
+		if folder, err := isFolder(t, c.ino, &c.Object); err != nil || folder && parent != Root {
+			return cmp.Or(err, error(syscall.ENOTEMPTY))
+		}
+		return t.remove(parent, name, true)
 	})
 }
 

@@ -78,6 +78,7 @@ func (s *Store) startChores() {
 	for _, each := range []*chore{c.flush, c.drafts, c.checkpoint, c.quiet, c.retry, c.reap, c.collect} {
 		s.background.Go(func() { each.loop(s.ctx.Done()) })
 	}
+	s.background.Go(s.expireUploadsInBackground)
 	c.reap.kick()
 	c.collect.kick()
 }

@@ -63,12 +63,15 @@ func (c *Content) ready(inlineLimit uint64) (func(*txn, *node) error, error) {
 		return nil, err
 	}
 	if c.temp != nil {
+		f := c.temp.writing()
+		f.mu.Lock()
+		defer f.mu.Unlock()
 		return func(t *txn, n *node) error {
 			var temp meta.Object
 			err := meta.Require(t, objectKey(c.temp.ino), &temp)
 			n.setTree(temp.Tree.Extents)
 			return err
-		}, c.temp.Flush()
+		}, f.finish()
 	}
 	if err := s.space.claim(len(c.small) + operationBytes); err != nil {
 		return nil, err

@@ -1,6 +1,8 @@
 package store
 
 import (
+	"cmp"
+	"errors"
 	"strings"
 	"syscall"
 
@@ -40,6 +42,10 @@ func splitKey(key string) ([]string, error) {
 // findObject returns the entries on the way from a bucket to a regular file, both
 // included. Anything else at the key, or on the way to it, counts as nothing.
 func findObject(r meta.Reader, bucket, key string) (path []meta.Entry, names []string, err error) {
+	return findOfType(r, bucket, key, syscall.S_IFREG)
+}
+
+func findOfType(r meta.Reader, bucket, key string, last uint32) (path []meta.Entry, names []string, err error) {
 	ino, err := findBucket(r, bucket)
 	if err != nil {
 		return nil, nil, err
@@ -51,7 +57,7 @@ func findObject(r meta.Reader, bucket, key string) (path []meta.Entry, names []s
 	for i, name := range names {
 		want := uint32(syscall.S_IFDIR)
 		if i == len(names)-1 {
-			want = syscall.S_IFREG
+			want = last
 		}
 		e, found, err := findEntry(r, path[i].Ino, name)
 		if err != nil {
@@ -112,6 +118,10 @@ func (s *Store) Put(bucket, key string, content *Content, opt PutOptions) (Attr,
 
 func (s *Store) putObject(bucket, key string, opt PutOptions, fill func(*txn, *node) error) (attr Attr, err error) {
 	err = s.updateAndTell(func(t *txn) error {
+		if path, ok := strings.CutSuffix(key, "/"); ok {
+			attr, err = t.putFolder(bucket, path, opt, fill)
+			return err
+		}
 		c, err := t.objectName(bucket, key)
 		if err != nil {
 			return err
@@ -119,14 +129,16 @@ func (s *Store) putObject(bucket, key string, opt PutOptions, fill func(*txn, *n
 		if err := t.vacate(c, opt.If); err != nil {
 			return err
 		}
-		n, err := t.makeNode(c.dir, likeParent(c.dir, syscall.S_IFREG|0o666))
+		spec := likeParent(c.dir, syscall.S_IFREG|0o666)
+		if c.node != nil { // a private file stays private, and its owner's
+			spec.Mode, spec.UID, spec.GID = syscall.S_IFREG|c.Mode&0o777, c.UID, c.GID
+		}
+		n, err := t.makeNode(c.dir, spec)
 		if err == nil {
 			err = fill(t, n)
 		}
-		for name, value := range opt.Xattrs {
-			if err == nil {
-				err = t.putXattr(n, name, value, true)
-			}
+		if err == nil {
+			err = t.putXattrs(n, opt.Xattrs)
 		}
 		if err != nil {
 			return err
@@ -139,6 +151,46 @@ func (s *Store) putObject(bucket, key string, opt PutOptions, fill func(*txn, *n
 		return err
 	})
 	return attr, err
+}
+
+func (t *txn) putXattrs(n *node, xattrs map[string][]byte) error {
+	for name, value := range xattrs {
+		if checkXattrName(name) != nil {
+			return refuse(syscall.EINVAL, "%q cannot be an attribute's name", name)
+		}
+		if err := t.putXattr(n, name, value, true); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+var errDryRun = errors.New("the operation was only tried")
+
+// Admit returns what a Put of that size would be refused with now, so that its
+// content need not be sent.
+func (s *Store) Admit(bucket, key string, size uint64, allow func(old *Attr) error) error {
+	err := s.commit(func(t *txn) error {
+		c, err := t.objectName(bucket, key)
+		if err == nil {
+			err = t.vacate(c, allow)
+		}
+		if err != nil {
+			return err
+		}
+		if c.node != nil && c.Nlink == 0 {
+			size = minus(size, c.Size)
+		}
+		r, err := t.realm(c.dir.Realm)
+		if err == nil && size > 0 {
+			err = r.fits(s.files.growth(c.dir.Realm, r) + size)
+		}
+		return cmp.Or(err, errDryRun)
+	}, nil)
+	if errors.Is(err, errDryRun) {
+		return nil
+	}
+	return err
 }
 
 // likeParent describes what a front end with no users makes in dir: it has dir's
@@ -164,7 +216,7 @@ func (t *txn) objectName(bucket, key string) (c child, err error) {
 			if err != nil {
 				return c, err
 			} else if found && e.Type != syscall.S_IFDIR {
-				return c, refuse(syscall.ENOTDIR, "%q exists, and is not a directory", strings.Join(names[:i+1], "/"))
+				return c, errNotDir(strings.Join(names[:i+1], "/"))
 			} else if found {
 				ino = e.Ino
 				continue
@@ -177,16 +229,25 @@ func (t *txn) objectName(bucket, key string) (c child, err error) {
 		if c, err = t.child(dir, name); err != nil || last {
 			return c, err
 		}
-		made, err := t.makeNode(dir, likeParent(dir, syscall.S_IFDIR|0o777))
-		if err == nil {
-			err = t.link(c, made)
-		}
+		made, err := t.makeDir(c)
 		if err != nil {
 			return c, err
 		}
 		ino = made.ino
 	}
 	return c, nil
+}
+
+func errNotDir(path string) error {
+	return refuse(syscall.ENOTDIR, "%q exists, and is not a directory", path)
+}
+
+func (t *txn) makeDir(c child) (*node, error) {
+	made, err := t.makeNode(c.dir, likeParent(c.dir, syscall.S_IFDIR|0o777))
+	if err != nil {
+		return nil, err
+	}
+	return made, t.link(c, made)
 }
 
 // vacate frees a name for a new object, if allow agrees.
@@ -214,14 +275,31 @@ func (t *txn) vacate(c child, allow func(*Attr) error) error {
 }
 
 // Delete removes an object, and the directories below its bucket that this empties.
-func (s *Store) Delete(bucket, key string) error {
+func (s *Store) Delete(bucket, key string) error { return s.DeleteIf(bucket, key, nil) }
+
+// DeleteIf is Delete that allow, unless it is nil, may refuse. It takes folders too.
+func (s *Store) DeleteIf(bucket, key string, allow func(old *Attr) error) error {
 	return s.updateAndTell(func(t *txn) error {
-		path, names, err := findObject(t, bucket, key)
-		for i := len(names) - 1; err == nil && i >= 0; i-- {
-			err = t.remove(path[i].Ino, names[i], i < len(names)-1)
-			if err == nil && t.nodes[path[i].Ino].Size > 0 {
-				break
+		path, names, attr, err := s.findKey(t, bucket, key)
+		if err == nil && allow != nil {
+			err = allow(&attr)
+		}
+		if err != nil {
+			return err
+		}
+		last := len(names) - 1
+		if attr.IsDir() {
+			err = t.unmarkFolder(attr.Ino)
+		} else {
+			err = t.remove(path[last].Ino, names[last], false)
+			last--
+		}
+		for ; err == nil && last >= 0; last-- {
+			dir := t.nodes[path[last+1].Ino]
+			if folder, err := isFolder(t, dir.ino, &dir.Object); err != nil || folder || dir.Size > 0 {
+				return err
 			}
+			err = t.remove(path[last].Ino, names[last], true)
 		}
 		return err
 	})

@@ -108,7 +108,7 @@ func (t *txn) reapPieces(dead []meta.PieceNo) error {
 }
 
 func (s *Store) reapOrphans(ctx context.Context, orphans []Ino) (reaped int, err error) {
-	var full []Ino
+	var full, uploads []Ino
 	err = s.reclaim(ctx, func(t *txn) error {
 		for _, ino := range orphans {
 			var obj meta.Object
@@ -119,6 +119,8 @@ func (s *Store) reapOrphans(ctx context.Context, orphans []Ino) (reaped int, err
 			}
 			if obj.IsDir() && obj.Size > 0 {
 				full = append(full, ino)
+			} else if isUpload(&obj) {
+				uploads = append(uploads, ino)
 			} else if !s.holds.has(ino) {
 				if err := t.destroy(ino); err != nil {
 					return err
@@ -131,7 +133,10 @@ func (s *Store) reapOrphans(ctx context.Context, orphans []Ino) (reaped int, err
 	for i := 0; err == nil && i < len(full); i++ {
 		err = s.empty(ctx, full[i])
 	}
-	return reaped + len(full), err
+	for i := 0; err == nil && i < len(uploads); i++ {
+		err = s.reclaim(ctx, func(t *txn) error { return t.reapUpload(uploads[i]) })
+	}
+	return reaped + len(full) + len(uploads), err
 }
 
 // destroy deletes an orphan that has no entries, with all else that hangs on it.
