@@ -8,7 +8,6 @@ import (
 	"syscall"
 
 	"github.com/qssfs/qssfs/cas"
-	"github.com/qssfs/qssfs/internal/pool"
 	"github.com/qssfs/qssfs/meta"
 )
 
@@ -108,17 +107,14 @@ func (v *Version) md5Of(ctx context.Context, from, length uint64) (cas.ContentHa
 	if v.HasMD5 && v.Type != meta.Multipart && length == v.Size {
 		return v.MD5, nil
 	}
-	sum, buf := md5.New(), pool.Get(readStep)
-	defer pool.Put(buf)
-	for end := from + length; from < end; {
-		n, err := v.ReadAt(buf[:min(readStep, end-from)], int64(from))
-		if err = cmp.Or(err, ctx.Err()); err != nil {
-			return cas.ContentHash{}, err
+	sum := md5.New()
+	err := v.Read(from, length, func(parts [][]byte) error {
+		for _, part := range parts {
+			sum.Write(part)
 		}
-		sum.Write(buf[:n])
-		from += uint64(n)
-	}
-	return cas.ContentHash(sum.Sum(nil)), nil
+		return ctx.Err()
+	})
+	return cas.ContentHash(sum.Sum(nil)), err
 }
 
 func (s *Store) putPart(u Upload, number int, sum cas.ContentHash, fill func(*txn, *node) error) (part meta.Part, err error) {

@@ -1,7 +1,7 @@
 package store
 
 import (
-	"io"
+	"cmp"
 	"syscall"
 
 	"github.com/qssfs/qssfs/meta"
@@ -51,19 +51,21 @@ func (s *Store) OpenVersion(bucket, key string) (*Version, error) {
 	return v, err
 }
 
-// ReadAt implements io.ReaderAt.
-func (v *Version) ReadAt(p []byte, offset int64) (int, error) {
-	if v.IsDir() {
-		return 0, io.EOF
+// Read hands use a range, which must lie within the version, in steps. The parts are
+// as those of Handle.View.
+func (v *Version) Read(from, length uint64, use func(parts [][]byte) error) (err error) {
+	for end := from + length; from < end && err == nil; from += MaxView {
+		viewErr := v.h.View(from, min(end-from, MaxView), func(parts [][]byte) {
+			var now Attr
+			if now, err = v.h.s.Stat(v.Ino); err == nil && now.Serial != v.Serial {
+				err = ErrChanged
+			} else if err == nil {
+				err = use(parts)
+			}
+		})
+		err = cmp.Or(viewErr, err)
 	}
-	n, readErr := v.h.ReadAt(p, offset)
-	now, err := v.h.s.Stat(v.Ino)
-	if err != nil {
-		return 0, err
-	} else if now.Serial != v.Serial {
-		return 0, ErrChanged
-	}
-	return n, readErr
+	return err
 }
 
 // Close lets go of the version.
