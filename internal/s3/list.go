@@ -1,0 +1,146 @@
+package s3
+
+import (
+	"encoding/base64"
+	"encoding/xml"
+	"net/http"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/qssfs/qssfs/internal/store"
+)
+
+// unfitForXML reports whether XML 1.0 has no way to write a name.
+func unfitForXML(name string) bool {
+	return !utf8.ValidString(name) || strings.ContainsFunc(name, func(r rune) bool {
+		return r < ' ' && r != '\t' && r != '\n' && r != '\r' || r == 0xfffe || r == 0xffff
+	})
+}
+
+// listing is what the listings of objects and of uploads share.
+type listing struct {
+	XMLName        xml.Name
+	Prefix         string
+	Delimiter      string `xml:",omitempty"`
+	EncodingType   string `xml:",omitempty"`
+	IsTruncated    bool
+	CommonPrefixes []commonPrefix
+
+	query store.KeyQuery
+	limit int
+	count int
+	last  string // key or group
+}
+
+type commonPrefix struct{ Prefix string }
+
+func (c *call) newListing(root, limitParam string) (l listing, err error) {
+	l.XMLName, l.EncodingType = element(root), c.query.Get("encoding-type")
+	l.query = store.KeyQuery{Prefix: c.query.Get("prefix"), Delimiter: c.query.Get("delimiter")}
+	if l.EncodingType == "" {
+		l.query.Hide = unfitForXML
+	} else if l.EncodingType != "url" {
+		return l, errInvalidArgument.with("encoding-type can only be url")
+	}
+	if !utf8.ValidString(l.query.Prefix) || !utf8.ValidString(l.query.Delimiter) {
+		return l, errInvalidArgument.with("the prefix and the delimiter must be UTF-8")
+	}
+	l.Prefix, l.Delimiter = l.encode(l.query.Prefix), l.encode(l.query.Delimiter)
+	l.limit, err = c.pageSize(limitParam)
+	return l, err
+}
+
+func (l *listing) encode(key string) string {
+	if l.EncodingType == "" {
+		return key
+	}
+	return string(appendEscaped(nil, key, true))
+}
+
+// add counts a key or lists a group, unless the page is full.
+func (l *listing) add(key string, group bool) bool {
+	if l.count == l.limit {
+		l.IsTruncated = l.limit > 0
+		return false
+	}
+	if l.count, l.last = l.count+1, key; group {
+		l.CommonPrefixes = append(l.CommonPrefixes, commonPrefix{l.encode(key)})
+	}
+	return true
+}
+
+type objectListing struct {
+	listing
+	Name     string
+	MaxKeys  int
+	Contents []listedObject
+}
+
+type listedObject struct {
+	Key, LastModified, ETag string
+	Size                    uint64
+	StorageClass            string
+	Owner                   *owner
+}
+
+func (c *call) objectsAfter(after string, of *owner) (l objectListing, err error) {
+	if l.listing, err = c.newListing("ListBucketResult", "max-keys"); err != nil {
+		return l, err
+	}
+	l.Name, l.MaxKeys, l.query.After = c.bucket, l.limit, after
+	err = c.s.store.ListObjects(c.bucket, l.query, func(key string, a *store.Attr) bool {
+		added := l.add(key, a == nil)
+		if added && a != nil {
+			l.Contents = append(l.Contents, listedObject{l.encode(key), xmlTime(a.Mtime.Time()), etag(a), a.Size, "STANDARD", of})
+		}
+		return added
+	})
+	return l, err
+}
+
+func (c *call) listObjects() error {
+	l, err := c.objectsAfter(c.query.Get("marker"), theOwner)
+	if err != nil {
+		return err
+	}
+	result := struct {
+		objectListing
+		Marker     string
+		NextMarker string `xml:",omitempty"`
+	}{objectListing: l, Marker: l.encode(l.query.After)}
+	if l.IsTruncated {
+		result.NextMarker = l.encode(l.last)
+	}
+	return c.answerXML(http.StatusOK, result)
+}
+
+func (c *call) listObjectsV2() error {
+	if c.query.Get("list-type") != "2" {
+		return errInvalidArgument.with("list-type can only be 2")
+	}
+	after, token := c.query.Get("start-after"), c.query.Get("continuation-token")
+	if token != "" {
+		last, err := base64.RawURLEncoding.DecodeString(token)
+		if err != nil {
+			return errInvalidArgument.with("the continuation token is not one of this server's")
+		}
+		after = string(last)
+	}
+	var of *owner
+	if c.query.Get("fetch-owner") == "true" {
+		of = theOwner
+	}
+	l, err := c.objectsAfter(after, of)
+	if err != nil {
+		return err
+	}
+	result := struct {
+		objectListing
+		KeyCount                                             int
+		StartAfter, ContinuationToken, NextContinuationToken string `xml:",omitempty"`
+	}{objectListing: l, KeyCount: l.count, StartAfter: l.encode(c.query.Get("start-after")), ContinuationToken: token}
+	if l.IsTruncated {
+		result.NextContinuationToken = base64.RawURLEncoding.EncodeToString([]byte(l.last))
+	}
+	return c.answerXML(http.StatusOK, result)
+}
