@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/dgraph-io/badger/v4"
 	"github.com/dgraph-io/badger/v4/options"
@@ -250,6 +251,10 @@ func (b *badgerBackend) Close() error {
 		return fmt.Errorf("closing %s: %w", b.dir.Name(), errBadgerBusy)
 	}
 	defer b.using.Unlock()
+	if b.db != nil && !b.opt.ReadOnly && errors.Is(b.dir.roomForTable(), syscall.ENOSPC) {
+		// Closing would end in SIGBUS. Its log stays for the next open, as after a kill.
+		b.db, b.down = nil, badger.ErrDBClosed
+	}
 	return errors.Join(b.shut(), b.dir.Close())
 }
 

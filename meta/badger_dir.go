@@ -234,6 +234,9 @@ func (d *badgerDir) room(bytes int64) error {
 	return nil
 }
 
+// roomForTable makes sure that the log being written can become a table.
+func (d *badgerDir) roomForTable() error { return d.room(min(d.logged, badgerMemtable) + 256<<10) }
+
 // findLog notes the log that Badger made as it opened.
 func (d *badgerDir) findLog() error {
 	if d.opt.ReadOnly {

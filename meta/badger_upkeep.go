@@ -114,6 +114,9 @@ func (b *badgerBackend) reopen(ctx context.Context, compactors int) error {
 		return errBadgerBusy
 	}
 	defer b.using.Unlock()
+	if err := b.dir.roomForTable(); err != nil {
+		return err
+	}
 	err := b.shut()
 	if err == nil {
 		err = b.open(compactors)

@@ -232,6 +232,9 @@ func (s *Store) openParts(with backends, joined bool) (*meta.Mark, error) {
 		}
 	}
 	backend, err := with.metadata(s, creating)
+	for disk.IsFull(err) && s.space.spare(0) {
+		backend, err = with.metadata(s, creating)
+	}
 	if err != nil {
 		return nil, err
 	}

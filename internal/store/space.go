@@ -39,7 +39,7 @@ type space struct {
 
 func floor(d disk.Space) uint64 { return min(max(d.Total/100, 64<<20), 1<<30) }
 
-// open takes up the reserve, or on a full disk gives some of it to the database.
+// open takes up the reserve.
 func (sp *space) open() (err error) {
 	if sp.reserve, err = sp.dir.Open(reserveName, os.O_RDWR|os.O_CREATE); err != nil {
 		return err
@@ -49,10 +49,7 @@ func (sp *space) open() (err error) {
 		return err
 	}
 	sp.reserved = info.Size
-	d, err := sp.look()
-	if want := int64(reserveSize / 2); err == nil && d.Free < uint64(want) {
-		sp.release(want-int64(d.Free), 0)
-	}
+	_, err = sp.look()
 	return err
 }
 

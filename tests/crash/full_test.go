@@ -112,7 +112,8 @@ func TestDiskFilledByAnotherProgramLosesNothingAndRecovers(t *testing.T) {
 				kept := m.WriteRandom("kept", mib) // in a pack with blocks that will die
 				hog(t, v)
 				size := fill(t, m, "fill")
-				if stop != nil {
+				for i := 0; i < 3 && stop != nil; i++ {
+					hog(t, v)
 					stop(m)
 					hog(t, v)
 					m.Mount()
