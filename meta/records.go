@@ -140,11 +140,14 @@ func (t *Totals) Layout(c *codec.Codec) {
 	c.Begin("totals")
 	codec.U64(c, &t.NextIno)
 	codec.U64(c, &t.NextPiece)
-	for _, n := range [...]*uint64{
-		&t.Inodes, &t.Files, &t.Bytes, &t.SnapshotBytes, &t.DataBytes, &t.InlineBytes, &t.Blocks, &t.BlockBytes,
-	} {
+	for _, n := range t.Sums() {
 		codec.U64(c, n)
 	}
+}
+
+// Sums returns the fields that add records up.
+func (t *Totals) Sums() [8]*uint64 {
+	return [...]*uint64{&t.Inodes, &t.Files, &t.Bytes, &t.SnapshotBytes, &t.DataBytes, &t.InlineBytes, &t.Blocks, &t.BlockBytes}
 }
 
 // PackTotals sum the recorded packs.

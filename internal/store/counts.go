@@ -18,7 +18,14 @@ type counts struct {
 	built  map[meta.PieceNo]meta.Extents
 	stored map[cas.BlockID]*pin // the blocks that the operation's writer stored
 
-	deadBlocks, deadPieces bool
+	thinned    []cas.PackNo // packs that the collector should look at
+	deadPieces bool
+}
+
+func (c *counts) thin(no cas.PackNo) {
+	if n := len(c.thinned); n == 0 || c.thinned[n-1] != no {
+		c.thinned = append(c.thinned, no)
+	}
 }
 
 func (c *counts) add(extents meta.Extents, delta int64) {
@@ -151,7 +158,9 @@ func (p placement) put(key string, old, now *meta.Block) error {
 	if p.t.Put(key, now); old.Place == now.Place && (old.Refs > 0) == (now.Refs > 0) {
 		return nil
 	}
-	p.t.counts.deadBlocks = p.t.counts.deadBlocks || old.Refs > 0
+	if old.Refs > 0 {
+		p.t.counts.thin(old.Place.Pack)
+	}
 	if err := p.tally(old, -1); err != nil {
 		return err
 	}

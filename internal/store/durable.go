@@ -87,13 +87,13 @@ func (s *Store) recordPack(no cas.PackNo, pack *cas.Pack) error {
 			return err // a second try
 		}
 		t.Put(key, pack)
+		t.counts.thin(no)
 		return t.countPack(no, pack, +1)
 	}, nil)
 	if err != nil {
 		return err
 	}
 	s.counters.stored.Add(pack.Size)
-	s.chores.collect.kick()
 	return s.flushJournal()
 }
 

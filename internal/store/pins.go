@@ -67,3 +67,23 @@ func (t *pinTable) drop(ids []cas.BlockID) (garbage bool) {
 	}
 	return garbage
 }
+
+func (t *pinTable) has(id cas.BlockID) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.pins[id] != nil
+}
+
+// awaitsNames reports whether a pack holds a block that its writer has yet to commit.
+func (s *Store) awaitsNames(no cas.PackNo) bool {
+	s.adding.Lock() // under which a block is added and marked as unnamed
+	defer s.adding.Unlock()
+	s.pins.mu.Lock()
+	defer s.pins.mu.Unlock()
+	for _, p := range s.pins.pins {
+		if p.unnamed.Load() && p.ref.Pack == no {
+			return true
+		}
+	}
+	return false
+}

@@ -127,16 +127,7 @@ func (s *Store) markDamaged(no cas.PackNo) {
 	if s.writable() != nil {
 		return
 	}
-	err := s.update(func(t *txn) error {
-		var use meta.PackUse
-		key := meta.Key(meta.KindPackUse, no)
-		found, err := meta.Load(t, key, &use)
-		if found && err == nil && !use.Damaged {
-			use.Damaged = true
-			t.Put(key, &use)
-		}
-		return err
-	})
+	err := s.update(func(t *txn) error { return t.changeUse(no, func(use *meta.PackUse) { use.Damaged = true }) })
 	if err != nil {
 		s.log.Error("cannot mark a pack as damaged", "pack", no, "cause", err)
 	}

@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -20,6 +21,8 @@ type rig struct {
 	t    testing.TB
 	path string
 	opt  Options
+	// damaged says that the test has damaged the store, so closing does not check it.
+	damaged bool
 }
 
 // newRig makes a store that never flushes, which only a power cut could tell.
@@ -68,7 +71,15 @@ func (r *rig) close() {
 	r.t.Helper()
 	if s := r.Store; s != nil {
 		r.Store = nil
-		r.must(s.Close())
+		var report CheckReport
+		var err error
+		if !r.damaged && !r.t.Failed() {
+			report, err = s.Check(context.Background(), nil)
+		}
+		r.must(errors.Join(err, s.Close()))
+		if !report.Clean() {
+			r.t.Fatalf("the store is damaged: %q", report.Problems)
+		}
 	}
 }
 

@@ -2,6 +2,7 @@ package store
 
 import (
 	"sync/atomic"
+	"time"
 
 	"github.com/qssfs/qssfs/meta"
 )
@@ -24,6 +25,13 @@ type Stats struct {
 
 	Blocks uint64 `json:"blocks"`
 	Packs  uint64 `json:"packs"`
+
+	// DamagedPacks counts those in which a read, a scrub or a check has met damage.
+	DamagedPacks uint64 `json:"damaged_packs"`
+	// MetadataDamage is what the last scrub found wrong with the metadata.
+	MetadataDamage   string    `json:"metadata_damage,omitempty"`
+	LastScrub        time.Time `json:"last_scrub,omitzero"`
+	LastMetadataCopy time.Time `json:"last_metadata_copy,omitzero"`
 	// Failure says why the store has turned read-only, if it has.
 	Failure string `json:"failure,omitempty"`
 }
@@ -35,12 +43,24 @@ func (s *Store) totals() (totals meta.Totals, err error) {
 
 func minus(a, b uint64) uint64 { return a - min(a, b) }
 
+// timeOf converts Unix nanoseconds, of which zero means never.
+func timeOf(nanoseconds int64) time.Time {
+	if nanoseconds == 0 {
+		return time.Time{}
+	}
+	return time.Unix(0, nanoseconds)
+}
+
 // Stats reads the store's totals, which every operation keeps up to date.
 func (s *Store) Stats() (Stats, error) {
 	var t meta.Totals
 	var packs meta.PackTotals
-	err := s.db.View(func(r meta.Reader) error {
+	var upkeep meta.Upkeep
+	err := s.db.View(func(r meta.Reader) (err error) {
 		if err := meta.Require(r, meta.TotalsKey, &t); err != nil {
+			return err
+		}
+		if upkeep, err = loadUpkeep(r); err != nil {
 			return err
 		}
 		return meta.Require(r, meta.PackTotalsKey, &packs)
@@ -58,6 +78,8 @@ func (s *Store) Stats() (Stats, error) {
 		CompressionSavedBytes: minus(t.BlockBytes, liveStored),
 		GarbageBytes:          minus(stored, liveStored),
 		Blocks:                t.Blocks, Packs: packs.Packs,
+		DamagedPacks: upkeep.DamagedPacks, MetadataDamage: upkeep.Damage,
+		LastScrub: timeOf(upkeep.Scrubbed), LastMetadataCopy: timeOf(upkeep.Copied),
 	}
 	if failure := s.failed(); failure != nil {
 		stats.Failure = failure.Error()
@@ -66,17 +88,22 @@ func (s *Store) Stats() (Stats, error) {
 }
 
 type counters struct {
-	written, read, stored, damage atomic.Uint64
+	written, read, stored, damage     atomic.Uint64
+	collected, freed, moved, scrubbed atomic.Uint64
 }
 
 // Activity counts what has happened since the store was opened.
 type Activity struct {
-	WrittenBytes uint64 `json:"written_bytes"`
-	ReadBytes    uint64 `json:"read_bytes"`
-	PackedBytes  uint64 `json:"packed_bytes"` // published in packs
-	CacheHits    uint64 `json:"cache_hits"`   // in blocks
-	CacheMisses  uint64 `json:"cache_misses"`
-	DamagedReads uint64 `json:"damaged_reads"`
+	WrittenBytes   uint64 `json:"written_bytes"`
+	ReadBytes      uint64 `json:"read_bytes"`
+	PackedBytes    uint64 `json:"packed_bytes"` // published in packs
+	CacheHits      uint64 `json:"cache_hits"`   // in blocks
+	CacheMisses    uint64 `json:"cache_misses"`
+	DamagedReads   uint64 `json:"damaged_reads"`
+	CollectedPacks uint64 `json:"collected_packs"`
+	FreedBytes     uint64 `json:"freed_bytes"` // by the collector
+	MovedBytes     uint64 `json:"moved_bytes"`
+	ScrubbedBytes  uint64 `json:"scrubbed_bytes"`
 	// JournalBytes is not a count, but what the next checkpoint has to move.
 	JournalBytes uint64 `json:"journal_bytes"`
 }
@@ -88,6 +115,7 @@ func (s *Store) Activity() Activity {
 	return Activity{
 		WrittenBytes: c.written.Load(), ReadBytes: c.read.Load(), PackedBytes: c.stored.Load(),
 		CacheHits: s.reader.Hits.Load(), CacheMisses: s.reader.Misses.Load(), DamagedReads: c.damage.Load(),
-		JournalBytes: uint64(journal),
+		CollectedPacks: c.collected.Load(), FreedBytes: c.freed.Load(), MovedBytes: c.moved.Load(),
+		ScrubbedBytes: c.scrubbed.Load(), JournalBytes: uint64(journal),
 	}
 }

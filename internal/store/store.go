@@ -73,6 +73,7 @@ type Store struct {
 	stop       context.CancelFunc
 	background sync.WaitGroup
 	chores     chores
+	collector  collector
 
 	watcher  atomic.Pointer[func(Change)]
 	failure  atomic.Pointer[error]

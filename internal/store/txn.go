@@ -206,7 +206,8 @@ func (t *txn) committed() {
 	if s.holds.orphan(t.orphaned) || t.counts.deadPieces {
 		s.chores.reap.kick()
 	}
-	if t.counts.deadBlocks {
+	if len(t.counts.thinned) > 0 {
+		s.collector.note(time.Now(), t.counts.thinned...)
 		s.chores.collect.kick()
 	}
 	s.chores.flush.kick()

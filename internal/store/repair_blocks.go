@@ -1,0 +1,84 @@
+package store
+
+import (
+	"fmt"
+
+	"github.com/qssfs/qssfs/cas"
+	"github.com/qssfs/qssfs/meta"
+)
+
+// eachTOC visits the blocks of each pack from a number on whose table of contents can be read.
+func (c *checker) eachTOC(from cas.PackNo, visit func(packInfo, []cas.Ref) error) error {
+	return eachPack(c.ctx, c.r, func(p packInfo) error {
+		if p.record == nil || p.no < from {
+			return nil
+		}
+		refs, err := c.s.blocksOf(p)
+		if cas.IsDamage(err) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		return visit(p, refs)
+	})
+}
+
+// reindex gives each good block in the packs a record, unless it has one that points
+// to a good copy. The counts and tallies follow with the other records.
+func (r *repair) reindex(checked *checker) error {
+	if len(checked.bad) == 0 && !checked.badTrees && r.salvageFrom == 0 {
+		return nil
+	}
+	r.collector.running.Lock() // it may be removing a pack that no record names
+	defer r.collector.running.Unlock()
+	_, err := r.mendWith(func(c *checker) error {
+		return c.eachTOC(1, func(_ packInfo, refs []cas.Ref) error {
+			for _, ref := range refs {
+				var b meta.Block
+				key := meta.BlockKey(ref.ID, r.width)
+				found, err := meta.Load(c.r, key, &b)
+				if err == nil && !checked.isBad(ref.Place) && (!found || checked.isBad(b.Place)) {
+					b.Size, b.Place = uint64(ref.Size), ref.Place
+					err = c.fault(put(key, &b), "block %s was found in pack %d", ref.ID, ref.Pack)
+				}
+				if err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	})
+	return err
+}
+
+// salvage makes a file in lost+found of each pack's blocks that no file names, in the
+// order in which they were written. That keeps them from the collector until their
+// owner has seen them.
+func (r *repair) salvage() error {
+	if r.salvageFrom == 0 {
+		return nil
+	}
+	var files, size uint64
+	_, err := r.mendWith(func(c *checker) error {
+		return c.eachTOC(r.salvageFrom, func(p packInfo, refs []cas.Ref) error {
+			var edits []edit
+			var at uint64
+			for _, ref := range refs {
+				if b, err := r.blockAt(c.r, ref); err != nil {
+					return err
+				} else if b != nil && b.Refs == 0 {
+					edits, at = append(edits, edit{at, meta.Extent{Len: b.Size, Data: b.Size, Block: ref.ID}}), at+b.Size
+				}
+			}
+			if at == 0 {
+				return nil
+			}
+			files, size = files+1, size+at
+			return r.updateAndTell(func(t *txn) error { return t.rescueBlocks(fmt.Sprintf("pack-%d", p.no), edits, at) })
+		})
+	})
+	if files > 0 {
+		r.report.Losses = append(r.report.Losses, fmt.Sprintf("%d bytes that no file names were kept as /%s/pack-*", size, lostAndFound))
+	}
+	return err
+}
