@@ -41,6 +41,9 @@ var inertMountOptions = []string{
 
 // Set applies one option. A later one overrides an earlier.
 func (o *MountOptions) Set(option string) error {
+	if option == "allow_suid" || option == "allow_dev" { // mount(8) keeps suid and dev from a helper
+		option = strings.TrimPrefix(option, "allow_")
+	}
 	for _, f := range mountFlags {
 		switch option {
 		case f.set:

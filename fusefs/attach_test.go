@@ -13,6 +13,7 @@ func TestMountsAreNosuidAndNodevUnlessAsked(t *testing.T) {
 	for list, want := range map[string]uintptr{
 		"": unix.MS_NOSUID | unix.MS_NODEV,
 		"defaults,noatime,nofail,_netdev,x-systemd.requires=a.service": unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOATIME,
+		"allow_dev":       unix.MS_NOSUID,
 		"suid,ro":         unix.MS_NODEV | unix.MS_RDONLY,
 		"ro,dev,rw,suid":  0,
 		"dev,nodev,nodev": unix.MS_NOSUID | unix.MS_NODEV,

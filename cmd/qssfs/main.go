@@ -44,7 +44,7 @@ either. Every such command works whether or not the store is mounted.`,
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(
 		mountCommand(), umountCommand(), statsCommand(), checkCommand(), inspectCommand(), retrieveCommand(), migrateCommand(),
-		versionCommand(), manCommand(),
+		snapshotCommand(), cloneCommand(), duCommand(), versionCommand(), manCommand(),
 	)
 	addHelpCommands(root)
 	return root

@@ -67,6 +67,16 @@ func size[N int64 | uint64](n N) string {
 
 func count[N int | int64 | uint64](n N) string { return humanize.Comma(int64(n)) }
 
+func plural(n uint64, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return count(n) + " " + noun
+}
+
+// orEmpty keeps an empty list from printing as null.
+func orEmpty[T any](list []T) []T { return append([]T{}, list...) }
+
 func moment(t time.Time) string { return t.Local().Format("2006-01-02 15:04:05 MST") }
 
 func isTerminal(f *os.File) bool {
