@@ -43,7 +43,7 @@ either. Every such command works whether or not the store is mounted.`,
 	root.PersistentFlags().String("config", "", "read this `file`, not ./qss_storage.toml or /etc/qss_storage/qss_storage.toml")
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(
-		mountCommand(), umountCommand(), statsCommand(), checkCommand(), inspectCommand(), retrieveCommand(), migrateCommand(),
+		mountCommand(), umountCommand(), serveCommand(), statsCommand(), checkCommand(), inspectCommand(), retrieveCommand(), migrateCommand(),
 		snapshotCommand(), cloneCommand(), duCommand(), versionCommand(), manCommand(),
 	)
 	addHelpCommands(root)

@@ -18,13 +18,8 @@ import (
 // settle makes the paths real and refuses a bad request. It changes nothing on
 // disk, but clears a dead mount from the mountpoint.
 func (o *Options) settle() (err error) {
-	if o.Config.S3 != nil {
-		err = o.Config.S3.Validate()
-	}
-	if o.Config.RESP != nil {
-		err = cmp.Or(err, o.Config.RESP.Validate())
-	}
-	if err = cmp.Or(err, o.settleStore(), o.settleLog()); err != nil || o.Mountpoint == "" {
+	_, _, exists := control.Owner(o.Store)
+	if err = cmp.Or(o.settleStore(), o.settleLog(), checkServers(o.Config, !exists)); err != nil || o.Mountpoint == "" {
 		return err
 	}
 	return o.settleMountpoint()
