@@ -166,6 +166,7 @@ func (f *file) newDraft() (*draft, error) {
 	if err != nil {
 		return nil, err
 	}
+	f.writer.blank = obj.Size
 	if w := &f.writer; len(w.buf) == 0 && len(w.aside.runs) == 0 && w.cutter == (cas.Cutter{}) {
 		w.at, _ = obj.Tree.Extents.Sum() // where a stream is likeliest to start
 	}

@@ -26,6 +26,10 @@ const (
 	// earlyReach past the stream's end, wait for it.
 	maxEarly   = 8
 	earlyReach = 4 << 20
+
+	// A stream at the end of its file goes on across a gap this short, as zeros.
+	// Sparse copiers seek over even one zero byte.
+	maxGap = cas.MinBlock
 )
 
 // writer cuts writes into blocks. A run of writes that each start where the last
@@ -41,6 +45,7 @@ type writer struct {
 	cutter cas.Cutter
 	cuts   []cas.Cut
 	at     uint64 // where buf starts in the file
+	blank  uint64 // the file has nothing from here on
 	buf    []byte // not yet cut
 	uncut  int    // what the last cutting left in buf
 	saved  int    // how much of buf a flush has stored
@@ -101,10 +106,13 @@ func (w *writer) takeEarly(all bool) {
 
 // put adds to the stream, or ends it and starts another.
 func (w *writer) put(at uint64, data []byte) {
-	if at != w.end() {
+	if end := w.end(); end >= w.blank && at > end && at-end <= maxGap {
+		w.put(end, zeros[:at-end])
+	} else if at != end {
 		w.endStream()
 		w.at = at
 	}
+	w.blank = max(w.blank, at+uint64(len(data)))
 	for len(data) > 0 {
 		n := min(len(data), batchSize-len(w.buf))
 		w.buf, data = pool.Append(w.buf, data[:n]), data[n:]

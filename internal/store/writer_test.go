@@ -48,6 +48,22 @@ func archive(t testing.TB, mtime int64) []byte {
 	return buf.Bytes()
 }
 
+func TestSeekingOverZerosChangesNoBlock(t *testing.T) {
+	r, data := newRig(t), random(1, 2<<20)
+	clear(data[:3])
+	clear(data[1<<20:][:10_000])
+	r.write("whole", data)
+	h, at := r.createFile("sparse"), 0
+	for piece := range bytes.SplitSeq(data, []byte{0}) {
+		r.must(h.Write(piece, uint64(at), 0))
+		at += len(piece) + 1
+	}
+	r.must(h.Close())
+	if !slices.Equal(r.blocksOf("sparse"), r.blocksOf("whole")) {
+		t.Error("the sparse copy has other blocks")
+	}
+}
+
 func TestBlocksDoNotDependOnHowBytesWereWritten(t *testing.T) {
 	r, rng := newRig(t), rand.New(rand.NewPCG(5, 6))
 	for kind, data := range [][]byte{random(1, 5<<20), archive(t, 1000)} {
