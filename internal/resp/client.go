@@ -50,10 +50,12 @@ func (s *Server) serve(conn *net.TCPConn) {
 	c.in, sock.stalled = bufio.NewReaderSize(sock, readBuffer), c.flush
 	var r request
 	defer func() {
-		if r.finish(); c.ending == nil { // one connection's fault must not take the mount along
-			s.opt.Log.Error("a RESP command panicked", "cause", recover(), "stack", string(debug.Stack()))
+		if cause := recover(); cause != nil { // one connection's fault must not take the mount along
+			s.opt.Log.Error("a RESP command panicked", "cause", cause, "stack", string(debug.Stack()))
+			r.finish()
 		}
 	}()
+	_, _ = c.enter(reading) // nobody is a stranger to a public default namespace
 	for c.ending == nil {
 		if c.ending = cmp.Or(s.ctx.Err(), c.next(&r)); c.ending == nil && (r.name != "" || len(r.args) > 0) {
 			c.execute(&r)

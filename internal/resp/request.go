@@ -18,7 +18,8 @@ import (
 // so only its inline commands and its replies are used. A value goes from the socket
 // to the store in pieces.
 const (
-	readBuffer   = 64 << 10 // also the longest inline command
+	readBuffer   = 64 << 10
+	maxInline    = 1 << 10 // redcon takes the square of this in memory
 	maxArgs      = 1 << 16
 	maxArgsBytes = 4 << 20 // of all arguments but a value
 	// These stand in for those two until a connection has been let into something.
@@ -120,6 +121,9 @@ func (c *client) endOfArgument() error {
 
 // inline takes a command as a person types it.
 func (c *client) inline(r *request, line []byte) error {
+	if len(line) > maxInline {
+		return protocolError("an inline command is too long")
+	}
 	// The space keeps redcon from taking the line for another protocol's.
 	_, args, _, _, err := redcon.ReadNextCommand(append([]byte{' '}, line...), nil)
 	if err != nil {
