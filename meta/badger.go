@@ -52,13 +52,14 @@ type badgerBackend struct {
 	tables badgerTables
 	gaps   badgerGaps
 
-	// using is shared by whoever uses db, a snapshot for all its life. It is
-	// taken whole only with TryLock, so a reader may take it twice.
+	// using is shared by whoever uses db. It is taken whole only with TryLock, so a
+	// reader may take it twice.
 	using sync.RWMutex
 	db    *badger.DB // nil once closed
 	down  error      // why db is nil
 
-	version atomic.Uint64 // of the last commit
+	version   atomic.Uint64 // of the last commit
+	snapshots sync.Map      // has the open ones as its keys
 
 	writing sync.Mutex
 	failed  error // a commit whose outcome is unknown
@@ -126,7 +127,8 @@ func (b *badgerBackend) open(compactors int) error {
 	}
 	b.db = db
 	b.version.Store(db.MaxVersion())
-	db.SetDiscardTs(b.version.Load()) // nobody is reading an older one
+	oldest, _ := b.oldestRead()
+	db.SetDiscardTs(oldest)
 	return b.dir.findLog()
 }
 
@@ -245,11 +247,10 @@ func (b *badgerBackend) Close() error {
 	if b.littered() && b.size() < badgerQuickCompaction {
 		b.report(b.compact(context.Background()))
 	}
-	b.writing.Lock()
-	defer b.writing.Unlock()
 	if !b.exclude(context.Background()) {
 		return fmt.Errorf("closing %s: %w", b.dir.Name(), errBadgerBusy)
 	}
+	defer b.writing.Unlock()
 	defer b.using.Unlock()
 	if b.db != nil && !b.opt.ReadOnly && errors.Is(b.dir.roomForTable(), syscall.ENOSPC) {
 		// Closing would end in SIGBUS. Its log stays for the next open, as after a kill.

@@ -34,15 +34,42 @@ func (b *badgerBackend) Snapshot() (Snapshot, error) {
 	if err := b.use(); err != nil {
 		return nil, err
 	}
-	return &badgerSnapshot{badgerView: badgerView{b, b.version.Load()}}, nil
+	defer b.using.RUnlock()
+	s := &badgerSnapshot{badgerView{b, b.version.Load()}}
+	b.snapshots.Store(s, nil)
+	return s, nil
 }
 
-type badgerSnapshot struct {
-	badgerView
-	closed sync.Once
+// badgerSnapshot is only a version, which reopening leaves readable. So the database
+// is compacted even under a long copy, whose reads would otherwise grow ever slower.
+type badgerSnapshot struct{ view badgerView }
+
+func (s *badgerSnapshot) Get(key string) ([]byte, error) {
+	if err := s.view.b.use(); err != nil {
+		return nil, err
+	}
+	defer s.view.b.using.RUnlock()
+	return s.view.Get(key)
 }
 
-func (s *badgerSnapshot) Close() { s.closed.Do(s.b.using.RUnlock) }
+func (s *badgerSnapshot) Scan(from, to string, visit func(string, []byte) bool) error {
+	if err := s.view.b.use(); err != nil {
+		return err
+	}
+	defer s.view.b.using.RUnlock()
+	return s.view.Scan(from, to, visit)
+}
+
+func (s *badgerSnapshot) Close() { s.view.b.snapshots.Delete(s) }
+
+// oldestRead returns the oldest version that anyone may read, and whether a snapshot is open.
+func (b *badgerBackend) oldestRead() (version uint64, held bool) {
+	version = b.version.Load()
+	for s := range b.snapshots.Range {
+		version, held = min(version, s.(*badgerSnapshot).view.version), true
+	}
+	return version, held
+}
 
 // badgerView reads one version. Its user holds b.using.
 type badgerView struct {

@@ -22,7 +22,7 @@ const (
 	badgerPatience = time.Second
 )
 
-var errBadgerBusy = errors.New("a snapshot is still open")
+var errBadgerBusy = errors.New("a scan is still under way")
 
 // upkeep keeps the tree in shape. It sleeps for as long as nothing is written.
 func (b *badgerBackend) upkeep(ctx context.Context) {
@@ -43,7 +43,7 @@ func (b *badgerBackend) upkeep(ctx context.Context) {
 				tend(b.compact)
 			}
 		case <-b.applied:
-			if levels := b.levels(); len(levels) > 0 && levels[0].NumTables >= badgerCrowded {
+			if b.crowded() {
 				if time.Since(verified) > badgerTrust {
 					tend(b.verify)
 					verified = time.Now()
@@ -53,6 +53,17 @@ func (b *badgerBackend) upkeep(ctx context.Context) {
 			quiet = time.After(badgerQuiet)
 		}
 	}
+}
+
+// crowded reports whether compactors should run. Starting them stops every reader for
+// a moment, so a copy that is under way is given the chance to end first.
+func (b *badgerBackend) crowded() bool {
+	limit := badgerCrowded
+	if _, held := b.oldestRead(); held {
+		limit *= 3
+	}
+	levels := b.levels()
+	return len(levels) > 0 && levels[0].NumTables >= limit
 }
 
 func (b *badgerBackend) report(err error) {
@@ -93,27 +104,32 @@ func (b *badgerBackend) littered() bool {
 	return b.deleted.Load() > keys/4
 }
 
-// exclude takes b.using, without making new readers wait for old ones.
+// exclude takes b.writing and b.using, without making writers or new readers wait for
+// old readers.
 func (b *badgerBackend) exclude(ctx context.Context) bool {
-	for start := time.Now(); !b.using.TryLock(); time.Sleep(200 * time.Microsecond) {
-		if ctx.Err() != nil || time.Since(start) > badgerPatience {
+	for waited := time.Duration(0); ; {
+		if b.writing.Lock(); b.using.TryLock() {
+			return true
+		}
+		if b.writing.Unlock(); ctx.Err() != nil || waited > badgerPatience {
 			return false
 		}
+		start := time.Now()
+		time.Sleep(200 * time.Microsecond)
+		waited += time.Since(start)
 	}
-	return true
 }
 
 // reopen also flushes the memtable, lets old versions go, and unmaps the tables.
 func (b *badgerBackend) reopen(ctx context.Context, compactors int) error {
-	b.writing.Lock()
-	defer b.writing.Unlock()
-	if b.failed != nil {
-		return b.failed
-	}
 	if !b.exclude(ctx) {
 		return errBadgerBusy
 	}
+	defer b.writing.Unlock()
 	defer b.using.Unlock()
+	if b.failed != nil {
+		return b.failed
+	}
 	if err := b.dir.roomForTable(); err != nil {
 		return err
 	}
@@ -150,10 +166,6 @@ func (b *badgerBackend) work(ctx context.Context) error {
 		if b.balanced() || b.compactionRoom() != nil {
 			if err := b.reopen(ctx, badgerResting); !errors.Is(err, errBadgerBusy) {
 				return err
-			}
-			select { // the attempt held up writers
-			case <-ctx.Done():
-			case <-time.After(10 * badgerPatience):
 			}
 		}
 	}
@@ -209,9 +221,9 @@ func (b *badgerBackend) compact(ctx context.Context) error {
 	if err == nil {
 		err = b.reopen(ctx, badgerResting)
 	}
-	if err == nil {
+	if _, held := b.oldestRead(); err == nil && !held {
 		b.deleted.Add(-deleted)
-	} else if !errors.Is(err, errBadgerBusy) {
+	} else if err != nil && !errors.Is(err, errBadgerBusy) {
 		return err
 	}
 	if err := ctx.Err(); err != nil {

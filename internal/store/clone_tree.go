@@ -56,7 +56,6 @@ type xattr struct {
 func (c *treeCopy) run(ctx context.Context, top named) error {
 	c.links, c.pace = c.s.newInodeMap(), pacer{s: c.s}
 	defer c.links.close()
-	defer c.pace.wait()
 	root, err := c.add(nil, top)
 	if err == nil {
 		err = descend(ctx, c.view, top, root, c.add)

@@ -18,16 +18,18 @@ func (p *pacer) step() {
 	if overlay, _ := p.s.db.Backlog(); overlay < checkpointOverlay {
 		return
 	}
-	p.wait()
+	if p.running != nil {
+		<-p.running
+	}
 	if overlay, _ := p.s.db.Backlog(); overlay < checkpointOverlay {
 		return
 	}
 	done := make(chan struct{})
 	p.running = done
-	go func() {
+	p.s.background.Go(func() {
 		defer close(done)
 		_ = p.s.checkpoint() // fail has taken note
-	}()
+	})
 	// The backlog falls once the checkpoint has set its operations apart.
 	for overlay := checkpointOverlay; overlay >= checkpointOverlay; overlay, _ = p.s.db.Backlog() {
 		select {
@@ -35,11 +37,5 @@ func (p *pacer) step() {
 			return
 		case <-time.After(200 * time.Microsecond):
 		}
-	}
-}
-
-func (p *pacer) wait() {
-	if p.running != nil {
-		<-p.running
 	}
 }

@@ -48,7 +48,6 @@ func (s *Store) adopt(ctx context.Context, bucket string) (Ino, error) {
 		return 0, err
 	}
 	pace := pacer{s: s}
-	defer pace.wait()
 	defer func() { _ = s.db.Update(func(*meta.Tx) error { a.root, a.visits = 0, nil; return nil }, nil) }()
 	step := func(t *txn) error { return t.startAdoption(info.Root, bucket) }
 	for done := false; !done; step = (*txn).adoptSome {
