@@ -140,7 +140,7 @@ func (c *chunks) finish() error {
 			}
 		}
 		name, value, ok := strings.Cut(line, ":")
-		name, value = strings.ToLower(name), strings.TrimSpace(value)
+		name, value = strings.ToLower(name), strings.Trim(value, " ")
 		switch {
 		case err != nil:
 			return err

@@ -19,7 +19,6 @@ func unfitForXML(name string) bool {
 
 // listing is what the listings of objects and of uploads share.
 type listing struct {
-	XMLName        xml.Name
 	Prefix         string
 	Delimiter      string `xml:",omitempty"`
 	EncodingType   string `xml:",omitempty"`
@@ -34,8 +33,8 @@ type listing struct {
 
 type commonPrefix struct{ Prefix string }
 
-func (c *call) newListing(root, limitParam string) (l listing, err error) {
-	l.XMLName, l.EncodingType = element(root), c.query.Get("encoding-type")
+func (c *call) newListing(limitParam string) (l listing, err error) {
+	l.EncodingType = c.query.Get("encoding-type")
 	l.query = store.KeyQuery{Prefix: c.query.Get("prefix"), Delimiter: c.query.Get("delimiter")}
 	if l.EncodingType == "" {
 		l.query.Hide = unfitForXML
@@ -84,7 +83,7 @@ type listedObject struct {
 }
 
 func (c *call) objectsAfter(after string, of *owner) (l objectListing, err error) {
-	if l.listing, err = c.newListing("ListBucketResult", "max-keys"); err != nil {
+	if l.listing, err = c.newListing("max-keys"); err != nil {
 		return l, err
 	}
 	l.Name, l.MaxKeys, l.query.After = c.bucket, l.limit, after
@@ -104,10 +103,11 @@ func (c *call) listObjects() error {
 		return err
 	}
 	result := struct {
+		XMLName xml.Name
 		objectListing
 		Marker     string
 		NextMarker string `xml:",omitempty"`
-	}{objectListing: l, Marker: l.encode(l.query.After)}
+	}{XMLName: element("ListBucketResult"), objectListing: l, Marker: l.encode(l.query.After)}
 	if l.IsTruncated {
 		result.NextMarker = l.encode(l.last)
 	}
@@ -135,10 +135,11 @@ func (c *call) listObjectsV2() error {
 		return err
 	}
 	result := struct {
+		XMLName xml.Name
 		objectListing
 		KeyCount                                             int
 		StartAfter, ContinuationToken, NextContinuationToken string `xml:",omitempty"`
-	}{objectListing: l, KeyCount: l.count, StartAfter: l.encode(c.query.Get("start-after")), ContinuationToken: token}
+	}{element("ListBucketResult"), l, l.count, l.encode(c.query.Get("start-after")), token, ""}
 	if l.IsTruncated {
 		result.NextContinuationToken = base64.RawURLEncoding.EncodeToString([]byte(l.last))
 	}

@@ -139,7 +139,7 @@ func (c *call) listParts() error {
 }
 
 func (c *call) listUploads() error {
-	l, err := c.newListing("ListMultipartUploadsResult", "max-uploads")
+	l, err := c.newListing("max-uploads")
 	if err != nil {
 		return err
 	}
@@ -154,13 +154,14 @@ func (c *call) listUploads() error {
 	}
 	afterKey, afterID := c.query.Get("key-marker"), c.query.Get("upload-id-marker")
 	result := struct {
+		XMLName xml.Name
 		listing
 		Bucket, KeyMarker, NextKeyMarker string
 		IDMarker                         string `xml:"UploadIdMarker"`
 		NextIDMarker                     string `xml:"NextUploadIdMarker"`
 		MaxUploads                       int
 		Upload                           []listedUpload
-	}{listing: l, Bucket: c.bucket, KeyMarker: l.encode(afterKey), IDMarker: afterID, MaxUploads: l.limit}
+	}{XMLName: element("ListMultipartUploadsResult"), listing: l, Bucket: c.bucket, KeyMarker: l.encode(afterKey), IDMarker: afterID, MaxUploads: l.limit}
 	for _, u := range uploads {
 		key, id := u.Key, u.ID
 		group, grouped := l.query.Group(key)
