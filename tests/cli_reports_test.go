@@ -114,3 +114,40 @@ func TestSnapshotsAreManagedAndRestoredFrom(t *testing.T) {
 		}
 	})
 }
+
+func TestCheckTellsCleanFromDamagedFromUnchecked(t *testing.T) {
+	m := rig.New(t, rig.Options{NoCheck: true})
+	m.WriteRandom("b/\x1b[2J", 3<<20)
+	requireSaid(t, m.Run("check", "mnt"), ": clean\n")
+	m.Unmount()
+	atPrompt(t, m, `printf DAMAGED | dd of="$(find store/packs -size +2M)" bs=1M seek=1 conv=notrunc status=none`)
+	for _, path := range []string{"store", "mnt"} {
+		if r := m.Try("check", path); r.Status != 1 || r.Stderr != "" || !strings.Contains(r.Stdout, "damaged: /b/\\x1b[2J\n") {
+			t.Errorf("check %s gave %+v", path, r)
+		}
+		if r := m.Try("retrieve", path, "b/\x1b[2J", "dest"); r.Status != 1 {
+			t.Errorf("retrieving a damaged file gave %+v", r)
+		}
+		atPrompt(t, m, `test ! -e dest -a ! -e .qssfs-partial-*`)
+		m.Remount()
+	}
+	for _, args := range [][]string{{"check", "."}, {"check", "missing"}, {"check"}, {"check", "--bogus", "store"}} {
+		if r := m.Try(args...); r.Status != 2 {
+			t.Errorf("%v gave %+v", args, r)
+		}
+	}
+}
+
+func TestGcSaysWhatItFreed(t *testing.T) {
+	m := rig.New(t)
+	m.WriteRandom("b/f", 3<<20)
+	m.Run("snapshot", "create", "mnt/b", "only")
+	m.Sh(`rm b/f`)
+	m.Unmount()
+	m.Run("snapshot", "delete", "store/b", "only")
+	before := reportOf[map[string]any](t, m, "stats", "store")["stored_bytes"].(float64)
+	freed := reportOf[map[string]any](t, m, "gc", "store")["freed_bytes"].(float64)
+	if after := reportOf[map[string]any](t, m, "stats", "store")["stored_bytes"].(float64); after != 0 || freed != before {
+		t.Errorf("gc says it freed %v, and the store went from %v to %v", freed, before, after)
+	}
+}

@@ -43,8 +43,10 @@ either. Every such command works whether or not the store is mounted.`,
 	root.PersistentFlags().String("config", "", "read this `file`, not ./qss_storage.toml or /etc/qss_storage/qss_storage.toml")
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(
-		mountCommand(), umountCommand(), serveCommand(), statsCommand(), checkCommand(), inspectCommand(), retrieveCommand(), migrateCommand(),
-		snapshotCommand(), cloneCommand(), duCommand(), versionCommand(), manCommand(),
+		mountCommand(), umountCommand(), serveCommand(),
+		statsCommand(), inspectCommand(), duCommand(), retrieveCommand(),
+		snapshotCommand(), cloneCommand(), checkCommand(), gcCommand(), migrateCommand(),
+		versionCommand(), manCommand(),
 	)
 	addHelpCommands(root)
 	return root
@@ -62,8 +64,8 @@ func interruptible() context.Context {
 	return ctx
 }
 
-// errDamage ends a check whose report has named the damage.
-var errDamage = errors.New("damage was found")
+// errNotClean ends a command whose report has said what is wrong.
+var errNotClean = errors.New("the report is not clean")
 
 // exitStatus reports an error in one line.
 func exitStatus(ctx context.Context, cmd *cobra.Command, err error) int {
@@ -71,7 +73,7 @@ func exitStatus(ctx context.Context, cmd *cobra.Command, err error) int {
 	switch {
 	case err == nil:
 		return 0
-	case errors.Is(err, daemon.ErrReported), errors.Is(err, errDamage):
+	case errors.Is(err, daemon.ErrReported), errors.Is(err, errNotClean):
 		return 1
 	case ctx.Err() != nil:
 		err, status = errors.New("interrupted"), 130

@@ -61,6 +61,17 @@ func printStats(w io.Writer, s store.Stats) {
 	if s.GarbageBytes > 0 {
 		fmt.Fprintf(w, "to be collected\t%s\n", size(s.GarbageBytes))
 	}
+	scrubbed := "not yet"
+	if !s.LastScrub.IsZero() {
+		scrubbed = s.LastScrub.Local().Format(time.DateOnly)
+	}
+	fmt.Fprintf(w, "last scrub\t%s\n", scrubbed)
+	if s.DamagedPacks > 0 {
+		fmt.Fprintf(w, "DAMAGE\tin %s; \"qssfs check\" names the files\n", plural(s.DamagedPacks, "pack"))
+	}
+	if s.MetadataDamage != "" {
+		fmt.Fprintf(w, "DAMAGE\t%s\n", printable(s.MetadataDamage))
+	}
 	if s.Failure != "" {
 		fmt.Fprintf(w, "FAILED\t%s\n", printable(s.Failure))
 	}

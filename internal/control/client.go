@@ -16,34 +16,42 @@ import (
 // socket: another command, or a daemon that is starting or being killed.
 const lockPatience = 10 * time.Second
 
-// Reach returns a connection to the daemon that serves the target or, if there
-// is none, the store as open gives it. It waits out a daemon that is closing.
-func Reach(ctx context.Context, t Target, open func() (*store.Store, error)) (*store.Store, *Conn, error) {
+// Reach returns a connection to the daemon that serves the target. If there is
+// none it calls open, for as long as that finds the store locked. It waits out a
+// daemon that is closing.
+func Reach(ctx context.Context, t Target, open func() error) (*Conn, error) {
 	deadline := time.Now().Add(lockPatience)
 	for {
 		conn, err := t.dial(ctx)
 		switch {
 		case err != nil:
-			return nil, nil, err
+			return nil, err
 		case conn == nil:
-			if st, err := open(); !errors.Is(err, store.ErrLocked) {
-				return st, nil, err
+			if err := open(); !errors.Is(err, store.ErrLocked) {
+				return nil, suggestRepair(t.Store, err)
 			}
 		case conn.Closing:
 			conn.Close()
 			deadline = time.Now().Add(lockPatience)
 		default:
-			return nil, conn, nil
+			return conn, nil
 		}
 		if time.Now().After(deadline) {
-			return nil, nil, fmt.Errorf("%s is in use by another command, or by a daemon that is starting or is in another network namespace", t.Store)
+			return nil, fmt.Errorf("%s is in use by another command, or by a daemon that is starting or is in another network namespace", t.Store)
 		}
 		select {
 		case <-ctx.Done():
-			return nil, nil, context.Cause(ctx)
+			return nil, context.Cause(ctx)
 		case <-time.After(10 * time.Millisecond):
 		}
 	}
+}
+
+func suggestRepair(dir string, err error) error {
+	if store.IsDamage(dir, err) {
+		return fmt.Errorf(`%w; see "qssfs check --help"`, err)
+	}
+	return err
 }
 
 func (t Target) dial(ctx context.Context) (*Conn, error) {

@@ -17,8 +17,11 @@ import (
 type Command[A, R any] struct {
 	name   string
 	writes func(A) bool
-	run    func(context.Context, Session, A) (R, error)
+	alone  alone[A, R]
 }
+
+// alone runs a command in this process, on a store that no daemon has.
+type alone[A, R any] func(ctx context.Context, dir string, opt store.Options, out Output, args A) (R, error)
 
 // A Session is what a running command has to work with.
 type Session struct {
@@ -51,7 +54,21 @@ func define[A, R any](name string, writes func(A) bool, run func(context.Context
 		decoded()
 		return run(ctx, s, args)
 	}
-	return Command[A, R]{name, writes, run}
+	return Command[A, R]{name, writes, func(ctx context.Context, dir string, opt store.Options, out Output, args A) (report R, err error) {
+		st, err := store.Open(dir, opt)
+		if err != nil {
+			return report, err
+		}
+		report, err = run(ctx, Session{st, out}, args)
+		return report, errors.Join(err, st.Close())
+	}}
+}
+
+// whenClosed leaves the opening to the engine, for a command that has work to do
+// on a store that is too damaged to open.
+func (c Command[A, R]) whenClosed(run alone[A, R]) Command[A, R] {
+	c.alone = run
+	return c
 }
 
 func always[A any](A) bool { return true }
@@ -64,25 +81,17 @@ func (c Command[A, R]) Run(ctx context.Context, t Target, opt store.Options, arg
 		out.Progress = func(Progress) {}
 	}
 	opt.ReadOnly = !c.writes(args)
-	var restore func() error
-	st, conn, err := Reach(ctx, t, func() (*store.Store, error) {
-		if restore, err = actAsOwner(t.Store); err != nil {
-			return nil, err
-		}
-		st, err := store.Open(t.Store, opt)
+	conn, err := Reach(ctx, t, func() error {
+		restore, err := actAsOwner(t.Store)
 		if err != nil {
-			err = errors.Join(err, restore())
+			return err
 		}
-		return st, err
+		report, err = c.alone(ctx, t.Store, opt, out, args)
+		return errors.Join(err, restore())
 	})
-	if err != nil {
-		return report, err
-	}
 	if conn != nil {
 		defer conn.Close()
 		err = conn.call(ctx, c.name, args, out, &report)
-		return report, err
 	}
-	report, err = c.run(ctx, Session{st, out}, args)
-	return report, errors.Join(err, st.Close(), restore())
+	return report, err
 }

@@ -83,14 +83,14 @@ func Run(ctx context.Context, o Options) error {
 
 func (d *daemon) open(ctx context.Context) error {
 	readOnly := d.Mount.ReadOnly()
-	st, rival, err := control.Reach(ctx, control.Target{Store: d.Store}, func() (*store.Store, error) {
-		return store.Open(d.Store, store.Options{Config: d.Config.Store, Create: !readOnly, ReadOnly: readOnly, Log: d.log})
+	rival, err := control.Reach(ctx, control.Target{Store: d.Store}, func() (err error) {
+		d.store, err = store.Open(d.Store, store.Options{Config: d.Config.Store, Create: !readOnly, ReadOnly: readOnly, Log: d.log})
+		return err
 	})
 	if rival != nil {
 		rival.Close()
 		return alreadyServed(d.Store, rival.Greeting)
 	}
-	d.store = st
 	return err
 }
 

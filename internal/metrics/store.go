@@ -27,14 +27,14 @@ func (c storeCollector) Collect(out chan<- prometheus.Metric) {
 	counter("cache_hits_total", "Blocks found in the read cache.", a.CacheHits)
 	counter("cache_misses_total", "Blocks read from storage.", a.CacheMisses)
 	counter("damaged_reads_total", "Reads that met a damaged block.", a.DamagedReads)
+	counter("collected_packs_total", "Packs that the collector removed.", a.CollectedPacks)
+	counter("collection_freed_bytes_total", "Bytes that the collector freed.", a.FreedBytes)
+	counter("collection_moved_bytes_total", "Live bytes that the collector moved.", a.MovedBytes)
+	counter("scrubbed_bytes_total", "Bytes that the scrub verified.", a.ScrubbedBytes)
 	gauge("journal_bytes", "What the next checkpoint, or a recovery, has to move.", a.JournalBytes)
 
 	s, err := c.store.Stats()
-	var failed uint64
-	if err != nil || s.Failure != "" {
-		failed = 1
-	}
-	gauge("failed", "1 if the store has turned read-only or cannot read its totals.", failed)
+	gauge("failed", "1 if the store has turned read-only or cannot read its totals.", oneIf(err != nil || s.Failure != ""))
 	if err != nil {
 		return
 	}
@@ -47,4 +47,15 @@ func (c storeCollector) Collect(out chan<- prometheus.Metric) {
 	gauge("garbage_bytes", "What collection can free.", s.GarbageBytes)
 	gauge("blocks", "Blocks in use.", s.Blocks)
 	gauge("packs", "Published packs.", s.Packs)
+	gauge("damaged_packs", "Packs in which damage has been met.", s.DamagedPacks)
+	gauge("metadata_damaged", "1 if the last scrub found damage in the metadata.", oneIf(s.MetadataDamage != ""))
+	gauge("last_scrub_timestamp_seconds", "When the last scrub ended, or 0.", uint64(max(s.LastScrub.Unix(), 0)))
+	gauge("last_metadata_copy_timestamp_seconds", "When the metadata was last copied among the packs, or 0.", uint64(max(s.LastMetadataCopy.Unix(), 0)))
+}
+
+func oneIf(condition bool) uint64 {
+	if condition {
+		return 1
+	}
+	return 0
 }
