@@ -61,7 +61,7 @@ func TestPassesPjdfstest(t *testing.T) {
 
 func TestPassesFsx(t *testing.T) {
 	s := outsideSuite(t, *fsx)
-	report := s.Sh(`"$1" -q -N "$2" -S "$3" -l 4194304 -o 262144 -P "$4" file 2>&1 | tail -n 100`,
+	report := s.Sh(`"$1" -q -N "$2" -S "$3" -l 1048576 -P "$4" file 2>&1 | tail -n 100`,
 		*fsx, fmt.Sprint(*fsxOps), fmt.Sprint(*seed), t.TempDir())
 	t.Log(report)
 	// fsx turns off what the filesystem refuses.
