@@ -1,6 +1,7 @@
 package store
 
 import (
+	"context"
 	"errors"
 	"flag"
 	"fmt"
@@ -155,6 +156,13 @@ func (w workload) truncate(name string, size uint64) {
 	})
 }
 
+func (w workload) collect() {
+	w.flush(func() error {
+		_, err := w.s.Collect(context.Background(), nil)
+		return err
+	})
+}
+
 var sweepData = sync.OnceValue(func() [][]byte {
 	return [][]byte{random(1, 700<<10), text(2, 900<<10), text(3, 5000), random(4, 90<<10), text(5, 200<<10)}
 })
@@ -302,5 +310,3 @@ func TestFailureOfEachDiskCallLosesNothingAcknowledged(t *testing.T) {
 	}
 	t.Logf("%d calls", len(ops))
 }
-
-func (w workload) collect() { _ = w.s.reap(w.s.ctx) }
