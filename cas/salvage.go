@@ -45,7 +45,7 @@ func NewSalvage(dir disk.Dir, width Width) (*Salvage, error) {
 		if _, err := fmt.Sscanf(name, openPackName, &no); err != nil {
 			continue
 		}
-		if s.pack(no).file, err = dir.Open(name, os.O_RDWR); err != nil {
+		if s.pack(no).file, err = dir.Open(name, os.O_RDWR|disk.Uncached); err != nil {
 			return nil, errors.Join(err, s.Close())
 		}
 	}

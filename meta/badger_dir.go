@@ -155,10 +155,28 @@ func (d *badgerDir) prepare() error {
 		}
 		return nil
 	}
+	// A kill can come between a commit and its flush. Whoever reads that commit will
+	// take it for durable, and drop the journal behind it.
+	for _, log := range files.logs {
+		if err := d.flushLog(log); err != nil {
+			return err
+		}
+	}
 	if err := d.tidy(); err != nil {
 		return err
 	}
 	return d.room(d.logBytes(files.logs) + 256<<10) // each log becomes a table
+}
+
+func (d *badgerDir) flushLog(log int) error {
+	if !d.opt.Sync {
+		return nil
+	}
+	f, err := os.Open(d.logPath(log))
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
 }
 
 func (d *badgerDir) logBytes(logs []int) (total int64) {

@@ -63,6 +63,8 @@ func (d *hostDir) Open(name string, flag int) (File, error) {
 	path := filepath.Join(d.path, name)
 	f := &hostFile{File: os.NewFile(uintptr(fd), path), fd: fd, flush: d.flush}
 	if flag&Uncached != 0 {
+		// After a failed flush the cache holds bytes that the disk does not.
+		_ = unix.Fadvise(fd, 0, 0, unix.FADV_DONTNEED)
 		// Not every filesystem takes O_DIRECT; those go through the cache.
 		if fd, err := openAt(d.fd, name, flag&unix.O_ACCMODE|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_DIRECT); err == nil {
 			f.direct = os.NewFile(uintptr(fd), path)

@@ -263,6 +263,12 @@ func (s *Store) readMark() (_ *meta.Mark, err error) {
 		return nil, err
 	}
 	s.closers = append(s.closers, s.journalDir.Close)
+	// A process that was killed may have made names that are not yet durable.
+	if !s.readOnly {
+		if err := errors.Join(s.root.Sync(), s.journalDir.Sync()); err != nil {
+			return nil, err
+		}
+	}
 	return meta.ReadMark(s.journalDir)
 }
 

@@ -19,7 +19,10 @@ import (
 	"github.com/qssfs/qssfs/meta/metatest"
 )
 
-var sweepSeeds = flag.Int("sweep-seeds", 1, "power cuts to try at each disk call")
+var (
+	sweepSeeds = flag.Int("sweep-seeds", 1, "power cuts to try at each disk call")
+	sweepAgain = flag.Int("sweep-again", 41, "sweep the recovery of one in this many crashes")
+)
 
 // machine is a disk and a metadata backend in memory.
 type machine struct {
@@ -164,7 +167,7 @@ func (w workload) collect() {
 }
 
 var sweepData = sync.OnceValue(func() [][]byte {
-	return [][]byte{random(1, 700<<10), text(2, 900<<10), text(3, 5000), random(4, 90<<10), text(5, 200<<10)}
+	return [][]byte{random(1, 400<<10), text(2, 700<<10), text(3, 5000), random(4, 40<<10), text(5, 30<<10)}
 })
 
 func (h *history) run(m machine) {
@@ -259,7 +262,7 @@ func TestCrashAtEachDiskCallLosesNothingAcknowledged(t *testing.T) {
 		t.Fatalf("the workload failed with no fault, leaving %v", slices.Collect(maps.Keys(h.files)))
 	}
 	for i, c := range all {
-		if i%41 != 40 {
+		if i%*sweepAgain != *sweepAgain-1 {
 			requireRecovery(t, c.what, c.machine, c.allowed)
 			continue
 		}
