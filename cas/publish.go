@@ -23,8 +23,7 @@ var (
 // tempPrefix starts the name of a file that is not published yet.
 const tempPrefix = ".tmp-"
 
-// CheckObject is the first step of any Shelf's Put.
-func CheckObject(content []byte, id Digest) error {
+func checkObject(content []byte, id Digest) error {
 	if len(content) > MaxObjectBytes {
 		return fmt.Errorf("pack %v: %w", id, ErrTooLarge)
 	}
@@ -36,7 +35,7 @@ func CheckObject(content []byte, id Digest) error {
 
 // Put implements Shelf. Any number of processes may put one id at once.
 func (s *LocalShelf) Put(content []byte, id Digest) error {
-	if err := CheckObject(content, id); err != nil {
+	if err := checkObject(content, id); err != nil {
 		return err
 	}
 	return s.publish(id, func(shard disk.Dir, temp string) (disk.File, error) {
