@@ -246,7 +246,7 @@ func queueChanges(batch *pgx.Batch, rows []pgRow) {
 }
 
 func (w *pgWriter) Snapshot() (Snapshot, error) {
-	s, err := w.server.snapshot()
+	s, err := w.server.snapshot(passingCache)
 	if err == nil && s.at.epoch != w.epoch {
 		s.Close()
 		err = w.deposed()

@@ -31,9 +31,12 @@ type pgSnapshot struct {
 	closed bool
 }
 
-func (s *pgServer) snapshot() (*pgSnapshot, error) {
+// What CacheBytes is divided by for a follower's own snapshot, and for the others.
+const wholeCache, passingCache = 1, 4
+
+func (s *pgServer) snapshot(share int64) (*pgSnapshot, error) {
 	snap := &pgSnapshot{server: s}
-	snap.pgReader = pgReader{send: snap.read, cache: newRangeCache(s.opt.CacheBytes)}
+	snap.pgReader = pgReader{send: snap.read, cache: newRangeCache(s.opt.CacheBytes / share)}
 	err := s.do(func(ctx context.Context) (err error) {
 		snap.at, err = snap.begin(ctx)
 		return err
@@ -114,7 +117,7 @@ func FollowPostgres(opt PostgresOptions) (*Follower, error) {
 	if err != nil {
 		return nil, err
 	}
-	snap, err := server.snapshot()
+	snap, err := server.snapshot(wholeCache)
 	if err != nil {
 		server.close()
 		return nil, err
@@ -129,7 +132,7 @@ func FollowPostgres(opt PostgresOptions) (*Follower, error) {
 func (f *Follower) Advance(readers sync.Locker) (moved bool, err error) {
 	f.advancing.Lock()
 	defer f.advancing.Unlock()
-	next, err := f.server.snapshot()
+	next, err := f.server.snapshot(wholeCache)
 	if err != nil {
 		return false, err
 	}
@@ -157,7 +160,7 @@ func (f *Follower) Prefetch(keys []string) { f.now.Load().Prefetch(keys) }
 
 // Snapshot implements Backend. It is of the latest commit.
 func (f *Follower) Snapshot() (Snapshot, error) {
-	snap, err := f.server.snapshot()
+	snap, err := f.server.snapshot(passingCache)
 	if err != nil {
 		return nil, err
 	}
@@ -166,7 +169,7 @@ func (f *Follower) Snapshot() (Snapshot, error) {
 
 // Verify implements Backend.
 func (f *Follower) Verify(ctx context.Context) error {
-	snap, err := f.server.snapshot()
+	snap, err := f.server.snapshot(passingCache)
 	if err != nil {
 		return err
 	}

@@ -61,7 +61,12 @@ func (s *Store) startPacks() error {
 	return nil
 }
 
-func (s *Store) frameCacheBytes() int { return int(s.cfg.CacheSize / 8 * 5) }
+func (s *Store) frameCacheBytes() int {
+	if s.shared() { // whose rows take half of the caches, and not a quarter
+		return int(s.cfg.CacheSize / 8 * 3)
+	}
+	return int(s.cfg.CacheSize / 8 * 5)
+}
 
 // awaitsPack reports whether blocks name a pack that is not yet recorded.
 func (s *Store) awaitsPack(no cas.PackNo) (awaited bool, err error) {
