@@ -44,10 +44,14 @@ func (r *rig) packOf(name string) (p packInfo, path string) {
 }
 
 func (r *rig) packPath(id cas.Digest) string {
+	r.needPackFiles()
+	return filepath.Join(r.path, packsName, id.String()[:2], id.String())
+}
+
+func (r *rig) needPackFiles() {
 	if r.opt.Config.Packs.URL != "" {
 		r.t.Skip("the test needs the packs' files")
 	}
-	return filepath.Join(r.path, packsName, id.String()[:2], id.String())
 }
 
 // tamper changes a record behind the engine's back, or with a nil change deletes it.
@@ -80,7 +84,9 @@ func (r *rig) flip(path string, at int64) {
 // filesBelow returns the size of each file in a directory of the store.
 func (r *rig) filesBelow(dir string) (sizes map[string]int64, total int64) {
 	r.t.Helper()
-	sizes = map[string]int64{}
+	if sizes = map[string]int64{}; dir == packsName {
+		r.needPackFiles()
+	}
 	r.must(filepath.WalkDir(filepath.Join(r.path, dir), func(path string, e fs.DirEntry, err error) error {
 		if err != nil || e.IsDir() {
 			return err

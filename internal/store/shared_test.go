@@ -1,10 +1,17 @@
 package store
 
 import (
+	"bytes"
 	"errors"
 	"flag"
 	"path/filepath"
+	"strings"
+	"syscall"
 	"testing"
+	"time"
+
+	"github.com/minio/minio-go/v7"
+	"github.com/minio/minio-go/v7/pkg/credentials"
 
 	"github.com/qssfs/qssfs/config"
 	"github.com/qssfs/qssfs/internal/servers"
@@ -59,4 +66,60 @@ func TestFollowerGoesOnOnlyIfWhatItReadStillHolds(t *testing.T) {
 			t.Errorf("after reading %s: %v, want %v", first, err, want)
 		}
 	}
+}
+
+func TestDeposedWriterCannotDeleteAPack(t *testing.T) {
+	db := servers.Postgres(t)
+	way := db.Relay(t)
+	old := newRig(t, remote(t), manual, func(o *Options) {
+		o.Config.MetadataDB, o.Config.LeaseTime = config.MetadataDB(db.URL(way.Addr())), 200*time.Millisecond
+	})
+	old.write("a", random(1, 1<<20))
+	old.must(old.Sync())
+	old.collect() // it now has all the metadata in its cache
+	way.Down.Store(true)
+	next := old.another(func(o *Options) { o.Config.MetadataDB = config.MetadataDB(db.URL(db.Addr)) })
+	next.write("b", random(2, 1<<20))
+	next.must(next.Sync())
+	way.Down.Store(false)
+
+	sweep := &collection{Store: old.Store, ctx: t.Context(), effort: thorough}
+	if err := sweep.sweepShelf(); !errors.Is(err, meta.ErrLeaseLost) {
+		t.Errorf("the sweep gave %v", err)
+	}
+	old.kill()
+	next.reopen()
+	next.requireContent("b", random(2, 1<<20))
+}
+
+func TestPackSpoiledInTheBucketGivesEIOAndIsHealed(t *testing.T) {
+	r, data := newRig(t, remote(t), manual), random(1, 1<<20)
+	r.write("a", data)
+	r.must(r.Sync())
+	_, block := r.firstBlock("a")
+	pack, err := r.publishedPack(block.Place.Pack)
+	r.must(err)
+	spoiled := make([]byte, pack.Size)
+	_, err = r.shelf.ReadAt(pack.Digest, spoiled, 0)
+	r.must(err)
+	spoiled[len(spoiled)/2] ^= 1
+
+	packs := r.opt.Config.Packs
+	client, err := minio.New(strings.TrimPrefix(packs.Endpoint, "http://"), &minio.Options{Creds: credentials.NewEnvAWS()})
+	r.must(err)
+	bucket, prefix, _ := strings.Cut(strings.TrimPrefix(packs.URL, "s3://"), "/")
+	_, err = client.PutObject(t.Context(), bucket, prefix+"/packs/"+pack.Digest.String(),
+		bytes.NewReader(spoiled), int64(pack.Size), minio.PutObjectOptions{DisableContentSha256: true})
+	r.must(err)
+
+	r.damaged = true
+	r.reopen()
+	if _, err := r.read("a"); Errno(err) != syscall.EIO {
+		t.Fatalf("the read gave %v", err)
+	}
+	r.write("b", data)
+	r.collect()
+	r.damaged = false
+	r.reopen()
+	r.requireContent("a", data)
 }
