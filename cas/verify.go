@@ -12,6 +12,8 @@ import (
 	"github.com/qssfs/qssfs/internal/codec"
 )
 
+var errWrongName = codec.Corruptf("the pack does not hash to its name")
+
 // IsDamage reports whether an error in reading a pack says that bytes are wrong or
 // gone, and not only out of reach for now.
 func IsDamage(err error) bool { return errors.Is(blame(Ref{}, err), codec.ErrCorrupt) }
@@ -69,7 +71,7 @@ func Verify(shelf Shelf, pack *Pack, blocks []Ref, width Width) error {
 	case err != nil:
 		return err
 	case Digest(hash.Sum(nil)) != pack.Digest:
-		return codec.Corruptf("the pack does not hash to its name")
+		return errWrongName
 	case unseen > 0:
 		return codec.Corruptf("the pack has no frame for some of its blocks")
 	}

@@ -71,7 +71,7 @@ func (t *badgerTables) sound(keys keyRange) (end string, err error) {
 		}
 		for _, damage := range table.damage() {
 			if damage.keys.overlaps(keys) {
-				keys.to, err = max(keys.from, damage.keys.from), damage.err
+				keys.to, err = max(keys.from, damage.keys.from), &GapError{Range{damage.keys.from, damage.keys.to}, damage.err}
 			}
 		}
 	}

@@ -29,7 +29,7 @@ func checkValue(key string, stored []byte) ([]byte, error) {
 	}
 	n := len(stored) - 4
 	if n <= 0 || valueSum(key, stored[:n]) != binary.LittleEndian.Uint32(stored[n:]) {
-		return nil, codec.Corruptf("the value of metadata key %s fails its checksum", describe(key))
+		return nil, &GapError{Range{key, key + "\x00"}, codec.Corruptf("the value of metadata key %s fails its checksum", describe(key))}
 	}
 	return stored[:n:n], nil
 }

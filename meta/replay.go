@@ -59,8 +59,8 @@ func (j *journal) replay(blocks *cas.Salvage, apply func(change)) error {
 		}
 	}
 	if j.last < j.mark.Flushed {
-		return codec.Corruptf("the journal in %s is damaged at record %d, though it was flushed up to %d",
-			j.dir.Path(), j.last+1, j.mark.Flushed)
+		return &JournalError{j.last, j.mark.Flushed, codec.Corruptf("the journal in %s is damaged at record %d, though it was flushed up to %d",
+			j.dir.Path(), j.last+1, j.mark.Flushed)}
 	}
 	for _, s := range j.segments {
 		if err := s.file.Truncate(s.size); err != nil {

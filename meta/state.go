@@ -46,12 +46,19 @@ func ReadState(backend Reader) (*State, error) {
 	if found, err := Load(checked{backend}, stateKey, &s); !found || err != nil {
 		return nil, err
 	}
-	for _, f := range s.Features {
-		if !slices.Contains(features, f) {
-			return nil, fmt.Errorf("the store uses the feature %q, which needs a newer qssfs", f)
-		}
+	if err := s.understood(); err != nil {
+		return nil, err
 	}
 	return &s, nil
+}
+
+func (s *State) understood() error {
+	for _, f := range s.Features {
+		if !slices.Contains(features, f) {
+			return fmt.Errorf("the store uses the feature %q, which needs a newer qssfs", f)
+		}
+	}
+	return nil
 }
 
 // Mark is the journal's account of itself, kept outside the backend because a

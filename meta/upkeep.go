@@ -18,8 +18,6 @@ type Upkeep struct {
 
 	// The latest copy of the metadata.
 	Copied    int64
-	CopyNo    uint64
-	CopyBytes uint64
 	CopyPacks []cas.Digest
 	Outdated  int64 // the time of the first change that it lacks
 }
@@ -32,8 +30,6 @@ func (u *Upkeep) Layout(c *codec.Codec) {
 	codec.U64(c, &u.Verified)
 	c.String(&u.Damage, "damage")
 	codec.U64(c, &u.Copied)
-	codec.U64(c, &u.CopyNo)
-	codec.U64(c, &u.CopyBytes)
 	codec.List(c, &u.CopyPacks, len(cas.Digest{}), "packs")
 	for i := range u.CopyPacks {
 		c.Fixed(u.CopyPacks[i][:])

@@ -136,6 +136,7 @@ type checker struct {
 	report     CheckReport
 	unreadable bool // some of the metadata is
 	bad        map[cas.PackNo]badRanges
+	flawed     []cas.PackNo
 	badSpares  []cas.Digest
 	badTrees   bool         // a piece or a block that a file names is not known
 	badInodes  map[Ino]bool // lost, or not matching their MD5

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"fmt"
 	"math"
 
 	"github.com/qssfs/qssfs/cas"
@@ -74,7 +75,7 @@ func (c *checker) pieceCounts() error {
 			return c.fault(put(marker, &meta.Marker{}, key), "piece %d is dead, and not listed so", f.no)
 		case f.count:
 			if !found && c.repair != nil {
-				c.repair.salvageFrom = 1
+				c.repair.lose(fmt.Sprintf("piece %d of a file's map was lost", f.no))
 			}
 			piece.Refs += uint64(short)
 			return c.fault(put(key, &piece), "piece %d has %d references, and counts %d", f.no, piece.Refs, piece.Refs-uint64(short))

@@ -97,7 +97,7 @@ func (c *checker) entry(dirIno Ino, dir *meta.Object, key string, e *meta.Entry)
 	case !found:
 		c.damagedInode(e.Ino)
 		if c.repair != nil {
-			c.repair.lose(c.paths().of(dirIno, name))
+			c.repair.lose(c.paths().of(dirIno, name) + " had lost its inode")
 		}
 		return fault(dropName(dirIno, name, e.Position), "has lost its inode")
 	case kind != e.Type:

@@ -133,6 +133,9 @@ func (c *checker) gone(key string) bool {
 
 // mark notes whether a pack is damaged, if the store takes changes.
 func (c *checker) mark(p packInfo, damaged bool) {
+	if damaged {
+		c.locked(func() { c.flawed = append(c.flawed, p.no) })
+	}
 	if p.Damaged != damaged && c.s.writable() == nil {
 		c.s.complain("cannot mark a pack", c.s.update(func(t *txn) error {
 			return t.changeUse(p.no, func(use *meta.PackUse) { use.Damaged = damaged })
@@ -208,7 +211,7 @@ func (c *checker) spares() error {
 		err = errors.Join(err, verify("the copy of the metadata", id, func() bool {
 			advanceErr := c.s.db.Advance()
 			now, err := loadUpkeep(current{c.s.db})
-			return advanceErr != nil || err != nil || now.CopyNo == upkeep.CopyNo
+			return advanceErr != nil || err != nil || now.Copied == upkeep.Copied
 		}))
 	}
 	if err != nil {

@@ -12,11 +12,18 @@ type chore struct {
 	// patient starts the delay again for as long as the asking goes on.
 	patient bool
 	run     func()
+	alarm   *time.Timer
 }
 
 func newChore(delay time.Duration, run func()) *chore {
-	return &chore{wake: make(chan struct{}, 1), delay: delay, run: run}
+	c := &chore{wake: make(chan struct{}, 1), delay: delay, run: run}
+	c.alarm = time.AfterFunc(time.Hour, c.kick)
+	c.alarm.Stop()
+	return c
 }
+
+// kickIn replaces any earlier call of its own.
+func (c *chore) kickIn(d time.Duration) { c.alarm.Reset(d) }
 
 func (c *chore) kick() {
 	select {
@@ -36,6 +43,7 @@ func (c *chore) asked() bool {
 }
 
 func (c *chore) loop(done <-chan struct{}) {
+	defer c.alarm.Stop()
 	for {
 		select {
 		case <-done:
@@ -54,7 +62,7 @@ func (c *chore) loop(done <-chan struct{}) {
 }
 
 type chores struct {
-	flush, drafts, checkpoint, quiet, retry, reap, collect *chore
+	flush, drafts, checkpoint, quiet, retry, reap, collect, copy, scrub *chore
 }
 
 func (s *Store) newChores() chores {
@@ -68,6 +76,8 @@ func (s *Store) newChores() chores {
 		retry:      newChore(500*time.Millisecond, checkpoint),
 		reap:       newChore(100*time.Millisecond, s.reapInBackground),
 		collect:    newChore(time.Second, s.collectInBackground),
+		copy:       newChore(2*time.Second, s.copyInBackground),
+		scrub:      newChore(time.Minute, s.scrubInBackground),
 	}
 	c.quiet.patient = true
 	return c
@@ -75,10 +85,12 @@ func (s *Store) newChores() chores {
 
 func (s *Store) startChores() {
 	c := s.chores
-	for _, each := range []*chore{c.flush, c.drafts, c.checkpoint, c.quiet, c.retry, c.reap, c.collect} {
+	for _, each := range []*chore{c.flush, c.drafts, c.checkpoint, c.quiet, c.retry, c.reap, c.collect, c.copy, c.scrub} {
 		s.background.Go(func() { each.loop(s.ctx.Done()) })
 	}
 	s.background.Go(s.expireUploadsInBackground)
 	c.reap.kick()
 	c.collect.kick()
+	c.copy.kick()
+	c.scrub.kick()
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/qssfs/qssfs/cas"
 	"github.com/qssfs/qssfs/internal/disk"
+	"github.com/qssfs/qssfs/meta"
 )
 
 // effort is how hard a collection tries.
@@ -103,8 +104,9 @@ func (s *Store) Collect(ctx context.Context, progress func(done, total uint64)) 
 	defer s.collector.running.Unlock()
 	c := &collection{Store: s, ctx: ctx, effort: thorough, progress: progress}
 	for _, step := range []func() error{
-		func() error { return s.reap(ctx) }, s.publish, c.run, c.sweepShelf, s.publish, s.checkpoint,
-		func() error { return s.db.Backend().Compact(ctx) },
+		func() error { return s.reap(ctx) }, s.publish, c.run, s.publish,
+		func() error { return s.copyMetadata(ctx, func(meta.Upkeep, uint64) bool { return true }) },
+		c.sweepShelf, s.checkpoint, func() error { return s.db.Backend().Compact(ctx) },
 	} {
 		err := step()
 		for ; errors.Is(err, errKept); err = step() {

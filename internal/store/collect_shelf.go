@@ -12,6 +12,12 @@ func (s *Store) sweepTemporaries() error {
 // sweepShelf removes the packs that a crash left unrecorded. It runs only when asked:
 // metadata that was put back by hand would not know the newer packs either.
 func (c *collection) sweepShelf() error {
+	c.copier.Lock() // an unfinished copy is unrecorded too
+	defer c.copier.Unlock()
+	upkeep, err := loadUpkeep(current{c.db})
+	if err != nil || upkeep.DamagedPacks > 0 || upkeep.Outdated != 0 && upkeep.Copied == 0 {
+		return err // a repair may need them
+	}
 	strays, err := c.strays(c.ctx, current{c.db})
 	if err != nil {
 		return err

@@ -224,7 +224,8 @@ func TestOneWrongRecordNeverMakesTheCollectorDelete(t *testing.T) {
 		"tally is zero": func(r *rig, _ string, no cas.PackNo) {
 			tamper(r, packUseKey(no), func(u *meta.PackUse) { u.Live = 0 })
 		},
-		"tally is lost": func(r *rig, _ string, no cas.PackNo) { tamper[meta.PackUse](r, packUseKey(no), nil) },
+		"record is lost": func(r *rig, _ string, no cas.PackNo) { tamper[cas.Pack](r, meta.Key(meta.KindPack, no), nil) },
+		"tally is lost":  func(r *rig, _ string, no cas.PackNo) { tamper[meta.PackUse](r, packUseKey(no), nil) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t, manual)

@@ -34,7 +34,8 @@ type Options struct {
 	ReadOnly bool
 	Log      *slog.Logger
 
-	manual bool // nothing runs in the background unless it is called
+	manual    bool // nothing runs in the background unless it is called
+	repairing bool // the notes of a repair do not keep it shut
 	// excludeOthers, if not nil, must succeed before a ReadOnly opening recovers.
 	excludeOthers func() error
 }
@@ -162,6 +163,9 @@ func (s *Store) open(with backends, opt Options) error {
 	}
 	if err := s.readHeader(opt.Create); err != nil {
 		return err
+	}
+	if s.has(repairName) && !opt.repairing {
+		return errRepairCutShort
 	}
 	if !s.readOnly {
 		s.closers = append(s.closers, s.space.close)

@@ -4,10 +4,12 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/qssfs/qssfs/cas"
 	"github.com/qssfs/qssfs/header"
+	"github.com/qssfs/qssfs/internal/disk"
 	"github.com/qssfs/qssfs/meta"
 )
 
@@ -34,9 +36,8 @@ type repair struct {
 	ctx      context.Context
 	progress func(done, total uint64)
 	report   RepairReport
-	// salvageFrom is the first pack whose unnamed blocks may be those of lost files,
-	// or zero if none was lost.
-	salvageFrom cas.PackNo
+	notes    repairNotes
+	unsaved  bool // the notes have changed
 
 	queued  []queuedMend
 	offered bool // the stage under way has found something to mend
@@ -53,9 +54,21 @@ func (r *repair) did(what string) {
 	r.report.Repairs = listed(r.report.Repairs, what)
 }
 
-// lose notes a file of which only the name was left.
-func (r *repair) lose(path string) {
-	r.report.Losses, r.salvageFrom = listed(r.report.Losses, path+" had lost its inode"), 1
+// lose notes that a file, or part of one, has lost its records.
+func (r *repair) lose(what string) {
+	if !slices.Contains(r.notes.losses, what) {
+		r.notes.losses, r.notes.salvageFrom, r.unsaved = listed(r.notes.losses, what), 1, true
+	}
+}
+
+func (r *repair) saveNotes() error {
+	r.unsaved = false
+	return r.notes.save(r.root)
+}
+
+func (r *repair) result() RepairReport {
+	r.report.WentBackTo, r.report.Losses = timeOf(r.notes.wentBackTo), r.notes.losses
+	return r.report
 }
 
 func (r *repair) queue(seen meta.Reader, m mend, what string) error {
@@ -75,6 +88,11 @@ func (r *repair) queue(seen meta.Reader, m mend, what string) error {
 
 // flush applies the queued mends that still hold. The next round finds the others again.
 func (r *repair) flush() error {
+	if r.unsaved {
+		if err := r.saveNotes(); err != nil {
+			return err
+		}
+	}
 	r.pins.gate.Lock()
 	defer r.pins.gate.Unlock()
 	queued := r.queued
@@ -147,26 +165,31 @@ var ErrNeedsUnmount = errors.New("the metadata cannot be read in full; unmount t
 // reading of the packs.
 func (s *Store) Repair(ctx context.Context, progress func(done, total uint64)) (RepairReport, error) {
 	r := &repair{Store: s, ctx: ctx, progress: progress}
-	err := r.run()
-	return r.report, err
+	err := inTurn(func() error { return r.notes.load(s.root) }, r.run)
+	return r.result(), err
 }
 
 func (r *repair) run() error {
 	if err := r.writable(); err != nil {
 		return err
 	}
-	if mended, err := r.mend(); err != nil || !mended {
-		return err
+	mended, err := r.mend()
+	if err == nil && mended {
+		// This moves what can be read out of damaged packs, and takes a new copy.
+		_, err = r.Collect(r.ctx, nil)
 	}
-	// The collector moves what can be read out of damaged packs.
-	_, err := r.Collect(r.ctx, nil)
-	if err == nil {
+	if err == nil && mended {
 		r.report.After, err = r.Check(r.ctx, r.progress)
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return dropRepairNotes(r.root)
 }
 
 func (r *repair) mend() (mended bool, err error) {
+	r.collector.running.Lock() // keep alone would let it finish removing a pack
+	defer r.collector.running.Unlock()
 	defer r.keep()()
 	before, err := r.check(r.ctx, r.progress)
 	if err != nil {
@@ -174,23 +197,67 @@ func (r *repair) mend() (mended bool, err error) {
 	}
 	if r.report.After = before.report; before.unreadable {
 		return false, ErrNeedsUnmount
-	} else if before.report.Clean() && r.salvageFrom == 0 {
+	} else if before.report.Clean() && !r.has(repairName) {
 		return false, nil
 	}
-	return true, inTurn(r.mendSpares, func() error { return r.reindex(before) }, r.mendRecords, r.salvage, r.Sync)
+	return true, inTurn(
+		r.mendHeaderFile,
+		func() error { return r.mendSpares(before.badSpares) },
+		func() error { return r.reindex(before) },
+		func() error { _, err := r.mendWith((*checker).sums); return err }, // for the numbers of new inodes
+		r.mendRecords,
+		r.salvage,
+		func() error {
+			for _, no := range before.flawed { // they may have had no PackUse to mark
+				r.markDamaged(no)
+			}
+			return r.update((*txn).noteOutdated)
+		},
+		r.Sync)
 }
 
-// mendSpares writes the header and the label again if they need it.
-func (r *repair) mendSpares() error {
-	if found, err := header.Read(r.root); err != nil || found != r.header {
-		if err := header.Write(r.root, r.header); err != nil {
+func (r *repair) mendHeaderFile() error {
+	if found, err := header.Read(r.root); err == nil && found == r.header {
+		return nil
+	}
+	r.did(header.FileName + " was restored from the metadata")
+	return header.Write(r.root, r.header)
+}
+
+// mendSpares sees to bad packs that no block record names.
+func (r *repair) mendSpares(bad []cas.Digest) error {
+	if label := r.label(); slices.Contains(bad, cas.DigestOf(label)) {
+		if err := r.shelf.Put(label, cas.DigestOf(label)); err != nil {
 			return err
 		}
-		r.did(header.FileName + " was restored from the metadata")
-	}
-	label := r.label()
-	if err := r.verifySpare(cas.DigestOf(label)); cas.IsDamage(err) {
 		r.did("the label was written again")
 	}
-	return r.shelf.Put(label, cas.DigestOf(label))
+	upkeep, err := loadUpkeep(current{r.db})
+	if err != nil || len(bad) == 0 {
+		return err
+	}
+	if slices.ContainsFunc(upkeep.CopyPacks, func(id cas.Digest) bool { return slices.Contains(bad, id) }) {
+		r.did("the metadata was copied again")
+	}
+	strays, err := r.strays(r.ctx, current{r.db})
+	for i := 0; err == nil && i < len(strays); i++ {
+		if slices.Contains(bad, strays[i].Digest) {
+			err = r.unshelve(strays[i])
+		}
+	}
+	return err
+}
+
+// unshelve moves a pack that cannot be used into the store's directory.
+func (r *repair) unshelve(p cas.Pack) error {
+	content, err := r.readPack(p)
+	if err != nil && !cas.IsDamage(err) {
+		return err
+	}
+	aside := "pack.damaged-" + p.Digest.String()
+	if err := disk.WriteFile(r.root, aside, content); err != nil {
+		return err
+	}
+	r.did("a damaged pack that no record names was moved to " + aside)
+	return r.removePack(p.Digest)
 }

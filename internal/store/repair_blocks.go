@@ -26,11 +26,9 @@ func (c *checker) eachTOC(from cas.PackNo, visit func(packInfo, []cas.Ref) error
 // reindex gives each good block in the packs a record, unless it has one that points
 // to a good copy. The counts and tallies follow with the other records.
 func (r *repair) reindex(checked *checker) error {
-	if len(checked.bad) == 0 && !checked.badTrees && r.salvageFrom == 0 {
+	if len(checked.bad) == 0 && !checked.badTrees && r.notes.salvageFrom == 0 {
 		return nil
 	}
-	r.collector.running.Lock() // it may be removing a pack that no record names
-	defer r.collector.running.Unlock()
 	_, err := r.mendWith(func(c *checker) error {
 		return c.eachTOC(1, func(_ packInfo, refs []cas.Ref) error {
 			for _, ref := range refs {
@@ -55,12 +53,12 @@ func (r *repair) reindex(checked *checker) error {
 // order in which they were written. That keeps them from the collector until their
 // owner has seen them.
 func (r *repair) salvage() error {
-	if r.salvageFrom == 0 {
+	if r.notes.salvageFrom == 0 {
 		return nil
 	}
 	var files, size uint64
 	_, err := r.mendWith(func(c *checker) error {
-		return c.eachTOC(r.salvageFrom, func(p packInfo, refs []cas.Ref) error {
+		return c.eachTOC(r.notes.salvageFrom, func(p packInfo, refs []cas.Ref) error {
 			var edits []edit
 			var at uint64
 			for _, ref := range refs {
@@ -78,7 +76,7 @@ func (r *repair) salvage() error {
 		})
 	})
 	if files > 0 {
-		r.report.Losses = append(r.report.Losses, fmt.Sprintf("%d bytes that no file names were kept as /%s/pack-*", size, lostAndFound))
+		r.notes.losses = append(r.notes.losses, fmt.Sprintf("%d bytes that no file names were kept as /%s/pack-*", size, lostAndFound))
 	}
 	return err
 }

@@ -74,6 +74,7 @@ type Store struct {
 	background sync.WaitGroup
 	chores     chores
 	collector  collector
+	copier     copier
 
 	watcher  atomic.Pointer[func(Change)]
 	failure  atomic.Pointer[error]
@@ -130,6 +131,7 @@ func (s *Store) settle() error {
 		return err
 	}
 	s.reapBriefly()
+	s.copyBriefly()
 	if err = s.publish(); err == nil {
 		err = s.checkpoint()
 	}

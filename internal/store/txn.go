@@ -148,6 +148,11 @@ func (t *txn) finish() error {
 	if err := t.writeRealms(); err != nil {
 		return err
 	}
+	if t.outdatesCopy() && !t.s.copier.outdated.Load() {
+		if err := t.noteOutdated(); err != nil {
+			return err
+		}
+	}
 	return t.settleCounts()
 }
 
@@ -209,6 +214,10 @@ func (t *txn) committed() {
 	if len(t.counts.thinned) > 0 {
 		s.collector.note(time.Now(), t.counts.thinned...)
 		s.chores.collect.kick()
+	}
+	if t.outdatesCopy() {
+		s.copier.outdated.Store(true)
+		s.chores.copy.kick()
 	}
 	s.chores.flush.kick()
 	s.chores.quiet.kick()
