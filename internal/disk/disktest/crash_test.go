@@ -50,7 +50,8 @@ func requireOutcomes(t *testing.T, d *Disk, want ...string) {
 	seen := map[string]bool{}
 	for seed := range uint64(1000) {
 		cut := func() string { return describe(t, d.PowerCut(rand.New(rand.NewPCG(seed, 0)))) }
-		if seen[cut()] = true; cut() != cut() {
+		first := cut()
+		if seen[first] = true; cut() != first {
 			t.Fatal("one seed gave two disks")
 		}
 	}
