@@ -241,3 +241,14 @@ func TestReadingCommandsShareAnUnmountedStore(t *testing.T) {
 	atPrompt(t, m, `cmp <(qssfs retrieve store f) <(qssfs retrieve store twin)
 		qssfs retrieve store f | { head -c1; qssfs stats store; cat; } | wc -c`)
 }
+
+func TestUmountReportsAFailedClose(t *testing.T) {
+	volume := rig.NewVolume(t, "xfs", 512<<20)
+	m := rig.New(t, rig.Options{Store: volume.Path("store"), NoCheck: true})
+	m.WriteRandom("f", 1<<20)
+	volume.Sh(`"$1" -x -c shutdown .`, need.Program(t, "xfs_io"))
+	requireRefusal(t, m.Try("umount", "mnt"), "input/output error")
+	if m.Wait() == nil || !strings.Contains(m.Log(), "did not close cleanly") {
+		t.Error("the daemon ended as if all were well")
+	}
+}

@@ -2,12 +2,16 @@ package tests
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"regexp"
+	"slices"
+	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -56,13 +60,20 @@ func TestMetricsCountWhatTheMountDid(t *testing.T) {
 	m := rig.New(t, rig.Options{Args: []string{"--metrics-port=0"}})
 	m.WriteRandom("f", 1000)
 	m.Sh(`! mkdir _refused 2>/dev/null`)
-	request, err := http.NewRequestWithContext(t.Context(), "GET", "http://"+servingLine.FindStringSubmatch(m.Log())[2]+"/metrics", nil)
-	rig.Must(t, err)
-	response, err := http.DefaultClient.Do(request)
-	rig.Must(t, err)
-	defer func() { rig.Must(t, response.Body.Close()) }()
-	text, err := io.ReadAll(response.Body)
-	rig.Must(t, err)
-	requireSaid(t, string(text), "\nqssfs_written_bytes_total 1000\n", "\nqssfs_files 1\n", "\nqssfs_failed 0\n",
-		`qssfs_operation_seconds_count{frontend="fuse",op="write"} 1`, `qssfs_operation_failures_total{frontend="fuse",op="mkdir"} 1`)
+	url := "http://" + servingLine.FindStringSubmatch(m.Log())[2] + "/metrics"
+	wanted := []string{
+		"\nqssfs_written_bytes_total 1000\n", "\nqssfs_files 1\n", "\nqssfs_failed 0\n",
+		`qssfs_operation_seconds_count{frontend="fuse",op="write"} 1`, `qssfs_operation_failures_total{frontend="fuse",op="mkdir"} 1`,
+	}
+	var text string
+	missing := func(line string) bool { return !strings.Contains(text, line) }
+	for tries := 0; tries < 500 && slices.ContainsFunc(wanted, missing); tries++ {
+		time.Sleep(10 * time.Millisecond) // a request is counted after its reply
+		response, err := http.Get(url)
+		rig.Must(t, err)
+		body, err := io.ReadAll(response.Body)
+		rig.Must(t, errors.Join(err, response.Body.Close()))
+		text = string(body)
+	}
+	requireSaid(t, text, wanted...)
 }
