@@ -56,6 +56,7 @@ type badgerBackend struct {
 	// reader may take it twice.
 	using sync.RWMutex
 	db    *badger.DB // nil once closed
+	stuck chan error // see badgerLogger
 	down  error      // why db is nil
 
 	version   atomic.Uint64 // of the last commit
@@ -81,7 +82,7 @@ func OpenBadger(path string, opt BadgerOptions) (Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &badgerBackend{opt: opt, dir: dir, applied: make(chan struct{}, 1)}
+	b := &badgerBackend{opt: opt, dir: dir, stuck: make(chan error), applied: make(chan struct{}, 1)}
 	b.headroom.Store(math.MaxInt64)
 	if err := b.open(badgerResting); err != nil {
 		return nil, errors.Join(err, dir.Close())
@@ -106,7 +107,7 @@ func (b *badgerBackend) open(compactors int) error {
 	}
 	o := badger.DefaultOptions(b.dir.Name())
 	o.ReadOnly, o.SyncWrites = b.opt.ReadOnly, b.opt.Sync
-	o.Logger = badgerLogger{b.opt.Log}
+	o.Logger = badgerLogger{b.opt.Log, b.stuck}
 	o.BypassLockGuard = true // badgerDir holds the lock, across reopenings too
 	o.MetricsEnabled, o.DetectConflicts = false, false
 	o.MemTableSize, o.NumMemtables = badgerMemtable, 1
@@ -139,7 +140,14 @@ func (b *badgerBackend) shut() error {
 		return nil
 	}
 	b.db, b.down = nil, badger.ErrDBClosed
-	if err := db.Close(); err != nil {
+	closed := make(chan error, 1)
+	go func() { closed <- db.Close() }()
+	var err error
+	select {
+	case err = <-closed:
+	case err = <-b.stuck: // its log stays for the next open, as after a kill
+	}
+	if err != nil {
 		return fmt.Errorf("closing %s: %w", b.dir.Name(), err)
 	}
 	return b.dir.tidy()
@@ -260,10 +268,24 @@ func (b *badgerBackend) Close() error {
 }
 
 // badgerLogger passes on Badger's errors. The rest is advice on tuning.
-type badgerLogger struct{ log *slog.Logger }
+type badgerLogger struct {
+	log *slog.Logger
+	// Badger retries a failed flush for ever, and Close waits for it. Whoever listens
+	// here gets the error instead, and that database never writes again.
+	stuck chan<- error
+}
 
 func (l badgerLogger) Errorf(format string, args ...any) {
-	l.log.Error("badger", "error", strings.TrimSpace(fmt.Sprintf(format, args...)))
+	message := strings.TrimSpace(fmt.Sprintf(format, args...))
+	if strings.HasPrefix(format, "error flushing memtable") {
+		cause, _, _ := strings.Cut(message, "\n")
+		select {
+		case l.stuck <- errors.New(strings.TrimSuffix(cause, ", retrying")):
+			select {}
+		default:
+		}
+	}
+	l.log.Error("badger", "error", message)
 }
 func (badgerLogger) Warningf(string, ...any) {}
 func (badgerLogger) Infof(string, ...any)    {}
