@@ -185,6 +185,16 @@ func (c *frameCache) release(found []located) {
 	}
 }
 
+// DropCache empties the cache of frames. Reads under way keep theirs.
+func (r *Reader) DropCache() {
+	c := r.cache
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for c.used > 0 {
+		c.evict(c.recent.Back().Value.(*span))
+	}
+}
+
 // forget drops a span that holds an error, so that the next read tries again.
 func (c *frameCache) forget(s *span) {
 	c.mu.Lock()

@@ -53,10 +53,10 @@ func Run(ctx context.Context, o Options) error {
 	}
 	d := &daemon{Options: o}
 	d.log = slog.New(slog.NewTextHandler(&d.logTo, nil)).With("store", o.Store)
-	keepMemoryLow(int64(o.Config.Store.CacheSize))
 	if err := d.open(ctx); err != nil {
 		return err
 	}
+	keepMemoryLow(d.store, int64(o.Config.Store.CacheSize))
 	err := d.start()
 	if err == nil {
 		err = d.announce()

@@ -7,6 +7,8 @@ import (
 	"runtime/metrics"
 	"sync"
 	"time"
+
+	"github.com/qssfs/qssfs/internal/store"
 )
 
 const (
@@ -21,15 +23,16 @@ const (
 // A memoryKeeper holds the process's memory down. It runs after each garbage
 // collection and once more when they stop, so an idle daemon is never woken.
 type memoryKeeper struct {
+	store *store.Store
 	limit int64 // zero leaves the limit to GOMEMLIMIT
 
 	mu    sync.Mutex
 	timer *time.Timer // nil while there is nothing to give back
-	seen  uint64      // the bytes ever allocated, at the last look
+	seen  uint64      // the bytes ever allocated, read and written, at the last look
 }
 
-func keepMemoryLow(cacheSize int64) {
-	k := new(memoryKeeper)
+func keepMemoryLow(st *store.Store, cacheSize int64) {
+	k := &memoryKeeper{store: st}
 	if os.Getenv("GOMEMLIMIT") == "" {
 		k.limit = cacheSize + workingMemory
 	}
@@ -58,15 +61,17 @@ func (k *memoryKeeper) giveBack() {
 		k.timer.Reset(quietFor)
 		return
 	}
+	k.store.DropCache()
 	runtime.GC() // a sync.Pool keeps its buffers through one collection
 	debug.FreeOSMemory()
 	k.timer = nil
 }
 
-// busy reports whether much was allocated since it was last asked.
+// busy reports whether much was allocated, read or written since it was last asked.
 func (k *memoryKeeper) busy() bool {
 	before := k.seen
-	k.seen = readMetric("/gc/heap/allocs:bytes")
+	moved := k.store.Activity()
+	k.seen = readMetric("/gc/heap/allocs:bytes") + moved.ReadBytes + moved.WrittenBytes
 	return k.seen-before > quietBytes
 }
 

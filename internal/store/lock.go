@@ -33,15 +33,3 @@ func flock(f *os.File, how int) error {
 	}
 	return nil
 }
-
-// Locked reports whether some process has the store open.
-func Locked(path string) (bool, error) {
-	f, err := lock(path, unix.LOCK_EX)
-	if err != nil {
-		if errors.Is(err, ErrLocked) {
-			return true, nil
-		}
-		return false, err
-	}
-	return false, f.Close()
-}

@@ -87,6 +87,9 @@ func (s *Store) Header() header.Header { return s.header }
 // ReadOnly reports whether the store was opened for reading only.
 func (s *Store) ReadOnly() bool { return s.readOnly }
 
+// DropCache gives up the content that is cached in memory, as an idle process should.
+func (s *Store) DropCache() { s.reader.DropCache() }
+
 // fail turns the store read-only for good, unless trying again can cure err. It
 // returns err.
 func (s *Store) fail(err error) error {
