@@ -86,6 +86,7 @@ func (s *Store) match(pins []*pin, data [][]byte, chosen []int) (missing []int, 
 	s.prefetchBlocks(ids)
 	var doubted []int
 	var refs []cas.Ref
+	var damaged bool
 	err = s.db.View(func(r meta.Reader) error {
 		pack, trusted := cas.PackNo(0), false
 		for k, i := range chosen {
@@ -93,7 +94,9 @@ func (s *Store) match(pins []*pin, data [][]byte, chosen []int) (missing []int, 
 			found, err := meta.Load(r, meta.BlockKey(ids[k], s.width), &block)
 			if err == nil && found && block.Place.Pack != pack {
 				pack = block.Place.Pack
-				trusted, err = s.trusts(r, pack)
+				var use meta.PackUse
+				err = meta.Require(r, meta.Key(meta.KindPackUse, pack), &use)
+				trusted, damaged = s.trusts(&use), damaged || use.Damaged
 			}
 			switch {
 			case err != nil:
@@ -109,7 +112,11 @@ func (s *Store) match(pins []*pin, data [][]byte, chosen []int) (missing []int, 
 	if err != nil {
 		return nil, err
 	}
-	s.reader.Read(refs, false, func(k int, stored []byte, err error) {
+	reader := s.reader
+	if damaged { // the cache may hold what storage has lost since
+		reader = reader.Uncached()
+	}
+	reader.Read(refs, false, func(k int, stored []byte, err error) {
 		if i := doubted[k]; err != nil || !bytes.Equal(stored, data[i]) {
 			pins[i].heals, missing = true, append(missing, i)
 		}
@@ -122,8 +129,6 @@ const trustFor = 7 * 24 * time.Hour
 
 // trusts reports whether a match in a pack may go unread. Whatever befell a disk
 // while the store was closed, it is not inherited.
-func (s *Store) trusts(r meta.Reader, no cas.PackNo) (bool, error) {
-	var use meta.PackUse
-	err := meta.Require(r, meta.Key(meta.KindPackUse, no), &use)
-	return !use.Damaged && use.Verified > s.opened && time.Since(time.Unix(0, use.Verified)) < trustFor, err
+func (s *Store) trusts(use *meta.PackUse) bool {
+	return !use.Damaged && use.Verified > s.opened && time.Since(time.Unix(0, use.Verified)) < trustFor
 }
