@@ -69,6 +69,10 @@ func (fs *filesystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (u
 		flags |= store.Late
 	}
 	err := h.file.WriteAs(callerIf(in.WriteFlags&fuse.WRITE_KILL_SUIDGID != 0, &in.InHeader), data, in.Offset, flags)
+	if errno := store.Errno(err); flags&store.Late != 0 && (errno == syscall.EROFS || errno == syscall.EPERM) {
+		// Or readers would go on seeing what was refused. Dropping the pages waits for this reply.
+		go fs.server.invalidatePages(in.NodeId, in.Offset, len(data))
+	}
 	if err == nil && h.direct && flags&store.Late == 0 {
 		// The kernel drops the cached pages before such a write, so a reader can bring
 		// the old bytes back before it lands. And it leaves O_SYNC to us.

@@ -116,6 +116,7 @@ func (fs *filesystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.A
 		Atime:        given(in.Valid&fuse.FATTR_ATIME, timeOf(in.Atime, in.Atimensec, in.Valid&fuse.FATTR_ATIME_NOW)),
 		Mtime:        given(in.Valid&fuse.FATTR_MTIME, timeOf(in.Mtime, in.Mtimensec, in.Valid&fuse.FATTR_MTIME_NOW)),
 		Unprivileged: callerIf(nothing || in.Valid&fuse.FATTR_KILL_SUIDGID != 0, &in.InHeader),
+		ByName:       in.Valid&fuse.FATTR_FH == 0,
 	})
 	return fs.attr(&in.InHeader, out, a, err)
 }

@@ -51,6 +51,8 @@ type AttrChange struct {
 	Atime, Mtime   *meta.Time
 	// Unprivileged, if not nil, is a user whose change takes away the setuid and setgid bits.
 	Unprivileged User
+	// ByName says that the change comes through no open file, so not from a file's creator.
+	ByName bool
 }
 
 // User is whoever makes a change. It is asked only about a file that is setgid.
@@ -60,6 +62,10 @@ type User interface{ InGroup(gid uint32) bool }
 func (s *Store) SetAttr(ino Ino, c AttrChange) (attr Attr, err error) {
 	err = s.withFile(ino, func(f *file) (err error) {
 		if c.Size != nil {
+			if c.ByName && f.newborn {
+				f.newborn = false
+				defer func() { f.newborn = true }()
+			}
 			err = f.rearrange(*c.Size, c, func(*txn, *node) ([]edit, uint64, error) { return nil, *c.Size, nil })
 		} else {
 			f.timeSet = f.timeSet || c.Mtime != nil
