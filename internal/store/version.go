@@ -2,6 +2,7 @@ package store
 
 import (
 	"cmp"
+	"context"
 	"syscall"
 
 	"github.com/qssfs/qssfs/meta"
@@ -67,6 +68,9 @@ func (v *Version) Read(from, length uint64, use func(parts [][]byte) error) (err
 	}
 	return err
 }
+
+// Verify is Handle.Verify.
+func (v *Version) Verify(ctx context.Context) error { return v.h.Verify(ctx) }
 
 // Close lets go of the version.
 func (v *Version) Close() { _ = v.h.Close() } // only a writer's close can fail
