@@ -57,7 +57,7 @@ func (s *Server) serve(conn *net.TCPConn) {
 	}()
 	_, _ = c.enter(reading) // nobody is a stranger to a public default namespace
 	for c.ending == nil {
-		if c.ending = cmp.Or(s.ctx.Err(), c.next(&r)); c.ending == nil && (r.name != "" || len(r.args) > 0) {
+		if c.ending = cmp.Or(s.ctx.Err(), c.next(&r)); c.ending == nil && r.named {
 			c.execute(&r)
 		}
 		if r.finish(); len(c.out) >= replyBatch {
@@ -122,14 +122,12 @@ func (c *client) flush() error {
 }
 
 // fail replies with an error. The cause of a fault names paths on the host, so it goes
-// only to the log.
+// only to the log. A lock is not READONLY, at which clients drop their connection.
 func (c *client) fail(op string, err error) {
 	text := "ERR " + err.Error()
 	if r, ok := errors.AsType[reply](err); ok {
 		text = string(r)
-	} else if errno := store.Errno(err); errno == syscall.EROFS {
-		text = "READONLY " + err.Error()
-	} else if errno == syscall.ENOSPC {
+	} else if errno := store.Errno(err); errno == syscall.ENOSPC {
 		text = "ERR " + errno.Error()
 	} else if errno == syscall.EIO {
 		text = "ERR input/output error; the server's log has the cause"

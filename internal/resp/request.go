@@ -36,6 +36,7 @@ func (e protocolError) Error() string { return "ERR Protocol error: " + string(e
 type request struct {
 	command *command // nil for one that is not known
 	name    string
+	named   bool     // an empty request gets no reply
 	args    []string // without the name and any value
 	value   *store.Content
 	digest  []byte // the value's BLAKE3, for a command that wants it
@@ -86,7 +87,7 @@ func (r *request) add(i int64, arg []byte) {
 		r.args = append(r.args, string(arg))
 		return
 	}
-	r.name = string(bytes.ToLower(arg))
+	r.name, r.named = string(bytes.ToLower(arg)), true
 	r.command = commands[r.name]
 }
 

@@ -6,8 +6,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
-	"slices"
 	"strings"
 	"syscall"
 
@@ -18,19 +16,17 @@ import (
 	"github.com/qssfs/qssfs/internal/store"
 )
 
-// sendStep is how much of a value is read at a time.
-const sendStep = 1 << 20
-
 func missing(err error) bool { return store.Errno(err) == syscall.ENOENT }
 
-// withValue runs use on a key's file, and names that file in a fault.
-func (c *client) withValue(key string, use func(h *store.Handle, size int64) error) error {
+// withValue runs use on a key's file, and names that file in an error.
+func (c *client) withValue(key string, use func(*store.Version) error) error {
 	name := nameOf(key)
-	h, attr, err := c.store.OpenObject(c.namespace, name)
+	v, err := c.store.OpenVersion(c.namespace, name)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(use(h, int64(attr.Size)), h.Close()); err != nil {
+	defer v.Close()
+	if err := use(v); err != nil {
 		return fmt.Errorf("file %q: %w", name, err)
 	}
 	return nil
@@ -60,26 +56,29 @@ func (c *client) sendKey(key string) error {
 
 // sendValue replies with a file. Once part of it has gone out, an error can only be
 // told by ending the connection short of the length that was promised.
-func (c *client) sendValue(h *store.Handle, size int64) error {
+func (c *client) sendValue(v *store.Version) error {
 	start := len(c.out)
-	c.out = fmt.Appendf(c.out, "$%d\r\n", size)
-	for at := int64(0); at < size; at += sendStep {
+	c.out = fmt.Appendf(c.out, "$%d\r\n", v.Size)
+	for at := uint64(0); at < v.Size; at += store.MaxView {
 		if at > 0 {
 			if c.ending = c.flush(); c.ending != nil {
 				return nil
 			}
 		}
-		n := int(min(size-at, sendStep))
-		c.out = slices.Grow(c.out, n+2)
-		if got, err := h.ReadAt(c.out[len(c.out):][:n], at); got < n && at == 0 {
+		err := v.Read(at, min(v.Size-at, store.MaxView), func(parts [][]byte) error {
+			for _, part := range parts {
+				c.out = append(c.out, part...)
+			}
+			return nil
+		})
+		if err != nil && at == 0 {
 			c.out = c.out[:start]
 			return err
-		} else if got < n {
+		} else if err != nil {
 			c.ending = err
-			c.logFault("get", err)
+			c.logFault("get", fmt.Errorf("file %q: %w", c.store.PathOf(v.Ino), err))
 			return nil
 		}
-		c.out = c.out[:len(c.out)+n]
 	}
 	c.out = append(c.out, "\r\n"...)
 	return nil
@@ -136,9 +135,13 @@ func (c *client) cset(r *request) error {
 	_, err := c.store.Put(c.namespace, key, r.value, store.PutOptions{})
 	if store.Errno(err) == syscall.EPERM {
 		hasher := blake3.New()
-		if err := c.withValue(key, func(h *store.Handle, size int64) error {
-			_, err := io.Copy(hasher, io.NewSectionReader(h, 0, size))
-			return errors.Join(err, h.Flush())
+		if err := c.withValue(key, func(v *store.Version) error {
+			return v.Read(0, v.Size, func(parts [][]byte) error {
+				for _, part := range parts {
+					_, _ = hasher.Write(part) // never fails
+				}
+				return nil
+			})
 		}); err != nil {
 			return err
 		}
@@ -195,7 +198,7 @@ func (c *client) keytime(r *request) error {
 }
 
 func (c *client) check(r *request) error {
-	err := c.withValue(r.args[0], func(h *store.Handle, _ int64) error { return h.Verify(c.ctx) })
+	err := c.withValue(r.args[0], func(v *store.Version) error { return v.Verify(c.ctx) })
 	switch {
 	case err == nil:
 		return c.number(1)
