@@ -6,8 +6,8 @@ import "github.com/qssfs/qssfs/internal/codec"
 // of the journal. Callers who wait together share one.
 //
 // prepare runs once the operations are set apart. It must publish and record
-// every pack that they name, and flush the journal.
-func (db *DB) Checkpoint(prepare func() error) error {
+// every pack that they name. blocks is as for Flush.
+func (db *DB) Checkpoint(prepare, blocks func() error) error {
 	if db.journal == nil {
 		return nil
 	}
@@ -18,7 +18,7 @@ func (db *DB) Checkpoint(prepare func() error) error {
 		if db.frozen == nil { // or else an earlier checkpoint failed, and goes first
 			db.freeze()
 		}
-		if err := db.applyFrozen(prepare); err != nil {
+		if err := db.applyFrozen(prepare, blocks); err != nil {
 			return err
 		}
 	}
@@ -34,13 +34,17 @@ func (db *DB) freeze() {
 	db.frozen, db.active = db.active, newOverlay(db.active)
 }
 
-func (db *DB) applyFrozen(prepare func() error) error {
+func (db *DB) applyFrozen(prepare, blocks func() error) error {
 	if err := prepare(); err != nil {
 		return err
 	}
 	// The packs were recorded after the freeze. Their records depend on no other,
 	// so they go along ahead of their turn, and the backend is whole by itself.
+	// The flush covers them, or a replay could put older totals over them.
 	ahead := db.recordedPacks()
+	if err := db.journal.flush(blocks); err != nil {
+		return err
+	}
 	state := db.state
 	state.Checkpoint = db.frozenUpTo
 	err := db.backend.Apply(func(yield func(string, []byte) bool) {

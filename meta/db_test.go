@@ -71,8 +71,22 @@ func (j *journalled) checkpoint(meanwhile func()) {
 	j.t.Helper()
 	j.must(j.Checkpoint(func() error {
 		meanwhile()
-		return j.Flush(nothing)
-	}))
+		return nil
+	}, nothing))
+}
+
+func TestPackRecordsReachTheBackendOnlyOnceTheJournalKeepsThem(t *testing.T) {
+	j := newJournalled(t)
+	j.put("a1", "x")
+	j.checkpoint(func() {
+		j.put(meta.PackTotalsKey, "older")
+		j.must(j.Flush(nothing))
+		j.put(meta.PackTotalsKey, "newer")
+	})
+	mark, err := meta.ReadMark(j.dir)
+	if j.must(err); mark.Flushed != 3 {
+		t.Errorf("record 3 went ahead, but the journal is flushed up to %d", mark.Flushed)
+	}
 }
 
 func (j *journalled) require(r meta.Reader, want map[string]string) {

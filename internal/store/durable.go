@@ -59,8 +59,8 @@ func (s *Store) checkpoint() error {
 		if err := s.publish(); err != nil {
 			return err
 		}
-		return s.flushJournal()
-	})
+		return s.failed()
+	}, s.packer.Flush)
 	if err == nil {
 		s.space.outage.Store(nil)
 	}
