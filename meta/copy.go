@@ -132,6 +132,8 @@ func (p *CopyPart) Restore(backend Backend) error {
 			var e Entry
 			if err := decode(key, value, &e); err != nil {
 				return err
+			} else if len(key) <= len(Key(KindEntry, e.Ino)) {
+				return codec.Corruptf("the copy of the metadata has an entry with no name")
 			}
 			byPosition := PairKey(KindListing, KeyNumber[Ino](key), e.Position)
 			page[byPosition] = sumValue(byPosition, codec.Append(nil, &Listing{Ino: e.Ino, Type: e.Type, Name: KeyName(key)}))
