@@ -217,7 +217,7 @@ func (c *checker) fault(m mend, format string, args ...any) error {
 		c.problem(format, args...)
 		return nil
 	}
-	return c.repair.queue(c.r, m, fmt.Sprintf(format, args...))
+	return c.repair.queue(c.r, m, format, args)
 }
 
 // onAllCores runs the jobs that feed starts, and returns the first error.

@@ -144,9 +144,6 @@ func (s *Store) collectInBackground() {
 		_ = s.publish() // the open pack may be dead too; fail has heard of any error
 	}
 	s.complain("cannot collect garbage", errors.Join(err, c.run()))
-	for _, why := range c.report.Kept {
-		s.log.Warn("a pack cannot be collected", "cause", why)
-	}
 }
 
 // complain logs a failure in the background, unless it is explained elsewhere.
@@ -174,19 +171,24 @@ type victim struct {
 	live float64 // its share
 }
 
-func (c *collection) run() (err error) {
-	defer func() {
-		if err = errors.Join(err, c.removeEmptied()); err != nil {
-			c.collector.surveyed = 0 // what was noted is lost
-		}
-	}()
-	if err := c.survey(); err != nil {
+func (c *collection) run() error {
+	var victims []victim
+	err := c.survey()
+	if err == nil {
+		victims, err = c.choose()
+	}
+	if err != nil {
+		c.collector.surveyed = 0 // what was noted is lost
 		return err
 	}
-	victims, err := c.choose()
 	for i := 0; err == nil && i < len(victims); i++ {
 		if err = c.retire(victims[i].no); c.progress != nil {
 			c.progress(uint64(i+1), uint64(len(victims)))
+		}
+	}
+	if err = errors.Join(err, c.removeEmptied()); err != nil {
+		for _, v := range victims {
+			c.collector.note(time.Time{}, v.no)
 		}
 	}
 	return err

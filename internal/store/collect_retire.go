@@ -35,6 +35,8 @@ func (c *collection) retire(no cas.PackNo) error {
 	case errors.Is(err, codec.ErrCorrupt), disk.IsFull(err):
 		if disk.IsFull(err) {
 			c.collector.note(time.Time{}, no)
+		} else if c.effort != thorough {
+			c.log.Warn("a pack cannot be collected", "pack", no, "cause", err)
 		}
 		c.report.Kept = listed(c.report.Kept, fmt.Sprintf("pack %d: %v", no, err))
 	case err != nil:

@@ -300,3 +300,26 @@ func TestCollectionAndCheckRunBesideWritersAndReaders(t *testing.T) {
 		}
 	}
 }
+
+func TestCollectorFreesSpaceOnADiskTooFullForACheckpoint(t *testing.T) {
+	m := newMachine()
+	s, err := m.open()
+	r := &rig{t: t, Store: s}
+	r.must(err)
+	defer r.close()
+	r.write("dead", random(1, 2<<20))
+	r.must(r.publish())
+	r.write("kept", random(2, 1<<20))
+	r.write("thinned", random(3, 1<<20))
+	r.must(errors.Join(r.publish(), r.checkpoint()))
+	for i, free := range []int64{0, 12 << 20} {
+		m.disk.SetCapacity(m.disk.Used() + free)
+		r.remove([]string{"dead", "thinned"}[i])
+		r.must(r.reap(t.Context()))
+		r.collectInBackground()
+		if r.must(r.publish()); r.stats().GarbageBytes > 0 || r.Activity().CollectedPacks != uint64(i+1) {
+			t.Errorf("with %d bytes free, the store is left with %+v", free, r.stats())
+		}
+	}
+	r.requireContent("kept", random(2, 1<<20))
+}

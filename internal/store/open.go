@@ -228,7 +228,7 @@ func (s *Store) openParts(with backends, joined bool) (*meta.Mark, error) {
 	if creating {
 		// The mark is made before the first pack, so with packs about it was lost.
 		errNotEmpty := codec.Corruptf("the store has packs, but its journal is gone")
-		if s.remotePacks() {
+		if s.remotePacks() && !s.has(dbName) {
 			errNotEmpty = fmt.Errorf("%s already holds packs, and %s is not their store", s.shelfName(), s.root.Path())
 		}
 		if err := s.shelf.List(func(cas.Digest, int64) error { return errNotEmpty }); err != nil {

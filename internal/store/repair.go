@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -13,7 +14,8 @@ import (
 	"github.com/qssfs/qssfs/meta"
 )
 
-// RepairReport says what a repair did, and what is left. Its lists stop at a thousand.
+// RepairReport says what a repair did, and what is left. It lists a few repairs of
+// each kind, and up to a thousand losses.
 type RepairReport struct {
 	RepairCount uint64   `json:"repair_count"`
 	Repairs     []string `json:"repairs,omitempty"`
@@ -39,19 +41,28 @@ type repair struct {
 	notes    repairNotes
 	unsaved  bool // the notes have changed
 
+	forms   map[string]int
 	queued  []queuedMend
 	offered bool // the stage under way has found something to mend
 }
 
 type queuedMend struct {
 	mend
-	saw  [][]byte // the values that it rests on
-	what string
+	saw    [][]byte // the values that it rests on
+	format string
+	args   []any
 }
 
-func (r *repair) did(what string) {
+// did lists only the first few of many mends of one form, as a rebuild makes.
+func (r *repair) did(format string, args ...any) {
+	if r.forms == nil {
+		r.forms = map[string]int{}
+	}
 	r.report.RepairCount++
-	r.report.Repairs = listed(r.report.Repairs, what)
+	if r.forms[format]++; r.forms[format] > 5 {
+		return
+	}
+	r.report.Repairs = append(r.report.Repairs, fmt.Sprintf(format, args...))
 }
 
 // lose notes that a file, or part of one, has lost its records.
@@ -71,8 +82,8 @@ func (r *repair) result() RepairReport {
 	return r.report
 }
 
-func (r *repair) queue(seen meta.Reader, m mend, what string) error {
-	q := queuedMend{mend: m, what: what}
+func (r *repair) queue(seen meta.Reader, m mend, format string, args []any) error {
+	q := queuedMend{mend: m, format: format, args: args}
 	for _, key := range m.restsOn {
 		value, err := seen.Get(key)
 		if err != nil {
@@ -101,7 +112,7 @@ func (r *repair) flush() error {
 		for _, q := range queued {
 			holds, err := r.holds(t, q)
 			if holds {
-				r.did(q.what)
+				r.did(q.format, q.args...)
 				err = q.apply(t)
 			}
 			if err != nil {
@@ -258,6 +269,6 @@ func (r *repair) unshelve(p cas.Pack) error {
 	if err := disk.WriteFile(r.root, aside, content); err != nil {
 		return err
 	}
-	r.did("a damaged pack that no record names was moved to " + aside)
+	r.did("a damaged pack that no record names was moved to %s", aside)
 	return r.removePack(p.Digest)
 }

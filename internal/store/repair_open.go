@@ -184,14 +184,8 @@ func (r *closedRepair) cutJournal(torn *meta.JournalError) error {
 // replaceMark keeps a copy of the journal first, since recovery drops what it cannot replay.
 func (r *closedRepair) replaceMark(mark meta.Mark, loss string) error {
 	names, err := r.journalDir.List()
-	if err != nil {
-		return err
-	}
-	if len(names) > 1 {
-		aside := asideName(journalName)
-		if loss += "; the journal as it was is in " + aside; err == nil {
-			err = r.copyJournal(names, aside)
-		}
+	if aside := asideName(journalName); len(names) > 1 {
+		loss, err = loss+"; the journal as it was is in "+aside, r.copyJournal(names, aside)
 	}
 	if err != nil {
 		return err

@@ -29,7 +29,7 @@ func (r *rig) checkClosed() CheckReport {
 	return report
 }
 
-func (r *rig) removeAll(name string) { r.must(os.RemoveAll(filepath.Join(r.path, name))) }
+func (r *rig) lose(name string) { r.must(os.RemoveAll(filepath.Join(r.path, name))) }
 
 // twin returns a rig, not open, on a copy of a store that is not open.
 func (r *rig) twin(t *testing.T) *rig {
@@ -81,7 +81,7 @@ func TestDamageToAnyFileIsNoticedAndRepaired(t *testing.T) {
 	origin.collect()
 	_, data := origin.packOf("d/e/big")
 	origin.close()
-	origin.removeAll(reserveName) // which holds nothing
+	origin.lose(reserveName) // which holds nothing
 	files, _ := origin.filesBelow("")
 	for _, path := range slices.Sorted(maps.Keys(files)) {
 		for how, damage := range damages {
@@ -141,7 +141,7 @@ func TestLostDatabaseGoesBackToTheCopy(t *testing.T) {
 	newer := r.stat("newer").Ino
 	newerPack, _ := r.packOf("newer")
 	r.kill()
-	r.removeAll(dbName)
+	r.lose(dbName)
 
 	report := r.repair()
 	if !report.WentBackTo.Equal(copied) || !slices.Equal(report.After.DamagedFiles, []string{"/collected"}) || len(report.Losses) != 1 {
@@ -168,7 +168,7 @@ func TestWithNoCopyTheContentIsStillKept(t *testing.T) {
 	r.write("a", random(1, 1<<20))
 	r.must(r.publish())
 	r.kill()
-	r.removeAll(dbName)
+	r.lose(dbName)
 	r.requireRepair()
 	r.requireContent("lost+found/pack-1", random(1, 1<<20))
 }

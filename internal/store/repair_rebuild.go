@@ -96,7 +96,7 @@ func (r *closedRepair) moveAside() error {
 			if err := r.root.Rename(name, aside); err != nil {
 				return err
 			}
-			r.did(fmt.Sprintf("%s was moved to %s, which can be deleted", name, aside))
+			r.did("%s was moved to %s", name, aside)
 		}
 	}
 	return r.root.Sync()
@@ -179,7 +179,7 @@ func (r *closedRepair) adoptStray(stray cas.Pack, renumber bool) (taken bool, er
 			return err
 		}
 		t.Put(meta.Key(meta.KindPack, no), &stray)
-		r.did(fmt.Sprintf("pack %d was recorded", no))
+		r.did("pack %d was recorded", no)
 		return t.countPack(no, &stray, +1)
 	})
 	return taken, err
