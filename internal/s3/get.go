@@ -58,10 +58,8 @@ func (c *call) send(status int, v *store.Version, part byteRange) error {
 		} else {
 			c.answer(status)
 		}
-		for _, part := range parts {
-			if _, err := c.w.Write(part); err != nil {
-				return errClientGone
-			}
+		if c.sendParts(parts) != nil {
+			return errClientGone
 		}
 		return nil
 	})

@@ -14,8 +14,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/net/netutil"
-
 	"github.com/qssfs/qssfs/config"
 	"github.com/qssfs/qssfs/internal/store"
 )
@@ -42,7 +40,9 @@ type Options struct {
 	// if it was cut short, or answered with an error other than "not found".
 	Observe func(op string, d time.Duration, failed bool)
 
-	idle time.Duration // in place of idleTime
+	// In place of idleTime and maxConnections.
+	idle        time.Duration
+	connections int
 }
 
 // Server is a running S3 server.
@@ -72,24 +72,25 @@ func Listen(st *store.Store, cfg config.S3, opt Options) (*Server, error) {
 		}
 		secure = &tls.Config{Certificates: []tls.Certificate{cert}}
 	}
-	listener, err := net.Listen("tcp", cfg.Address().String())
+	tcp, err := net.Listen("tcp", cfg.Address().String())
 	if err != nil {
 		return nil, err
 	}
-	if listener = netutil.LimitListener(listener, maxConnections); secure != nil {
-		listener = tls.NewListener(listener, secure)
-	}
 	opt.Log, opt.idle = cmp.Or(opt.Log, slog.New(slog.DiscardHandler)), cmp.Or(opt.idle, idleTime)
-	s := &Server{store: st, opt: opt, region: cfg.Region, listener: listener, keys: keys{access: cfg.AccessKey, secret: cfg.SecretKey}}
+	s := &Server{store: st, opt: opt, region: cfg.Region, keys: keys{access: cfg.AccessKey, secret: cfg.SecretKey}}
 	s.ctx, s.stop = context.WithCancel(context.Background())
+	if s.listener = limit(tcp.(*net.TCPListener), cmp.Or(opt.connections, maxConnections)); secure != nil {
+		s.listener = tls.NewListener(s.listener, secure)
+	}
 	s.http = &http.Server{
+		ConnContext:       func(ctx context.Context, c net.Conn) context.Context { return context.WithValue(ctx, connKey{}, c) },
 		Handler:           http.HandlerFunc(s.serve),
 		ReadHeaderTimeout: min(headerTime, opt.idle), ReadTimeout: opt.idle, WriteTimeout: opt.idle, IdleTimeout: opt.idle,
 		MaxHeaderBytes: maxHeaderBytes,
 		ErrorLog:       slog.NewLogLogger(opt.Log.Handler(), slog.LevelWarn),
 	}
 	go func() {
-		if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		if err := s.http.Serve(s.listener); !errors.Is(err, http.ErrServerClosed) {
 			opt.Log.Error("the S3 server has stopped", "cause", err)
 		}
 	}()

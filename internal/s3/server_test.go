@@ -72,3 +72,15 @@ func TestRequestsAreObserved(t *testing.T) {
 		}
 	}
 }
+
+func TestConnectionsPastTheLimitWait(t *testing.T) {
+	r := newRig(t, func(r *rig) { r.opt.connections = 1 })
+	first := r.begin("/bkt/k", 1, nil)
+	second := r.begin("/missing/k", 0, nil)
+	r.must(second.SetReadDeadline(time.Now().Add(200 * time.Millisecond)))
+	if _, err := second.Read(make([]byte, 1)); !errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Fatalf("the second connection gives %v", err)
+	}
+	r.must(errors.Join(first.Close(), second.SetReadDeadline(time.Now().Add(time.Minute))))
+	r.requireAnswer(second, "NoSuchBucket")
+}
