@@ -30,14 +30,15 @@ func (c *call) run() (err error) {
 		return err
 	}
 	c.bucket, c.key, _ = strings.Cut(strings.TrimPrefix(c.r.URL.Path, "/"), "/")
+	c.seal, err = c.s.keys.verify(c.r, c.query, c.start)
+	c.hoistQuery()
 	op := c.route()
 	if op != nil {
 		c.op = op.name
 	}
-	if c.seal, err = c.s.keys.verify(c.r, c.query, c.start); err != nil {
+	if err != nil {
 		return err
 	}
-	c.hoistQuery()
 	if err := c.supported(op); err != nil {
 		return err
 	}

@@ -72,7 +72,7 @@ func (c *call) route() *operation {
 	} else if c.bucket != "" {
 		on = onBucket
 	}
-	copies := c.r.Header[copySource] != nil || c.query.Has("x-amz-copy-source")
+	copies := c.r.Header[copySource] != nil
 	for i := range operations {
 		op := &operations[i]
 		if op.method == c.r.Method && op.target == on && op.copies == copies && (op.selector == "" || c.query.Has(op.selector)) {
