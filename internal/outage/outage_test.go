@@ -27,7 +27,7 @@ func TestCallsWaitThenFailThenResume(t *testing.T) {
 		for i, step := range []struct {
 			attempt     Attempt
 			want        error
-			least, most time.Duration
+			least, most float64 // seconds
 		}{
 			{refuse, ErrUnavailable, 60, 62},
 			{refuse, ErrUnavailable, 0, 1}, // the same outage
@@ -38,8 +38,8 @@ func TestCallsWaitThenFailThenResume(t *testing.T) {
 		} {
 			start := time.Now()
 			err := s.Do(t.Context(), step.attempt)
-			if took := time.Since(start); !errors.Is(err, step.want) || took < step.least*time.Second || took > step.most*time.Second {
-				t.Errorf("step %d: %v after %v", i, err, took)
+			if took := time.Since(start).Seconds(); !errors.Is(err, step.want) || took < step.least || took > step.most {
+				t.Errorf("step %d: %v after %v s", i, err, took)
 			}
 		}
 	})

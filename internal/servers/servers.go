@@ -82,7 +82,7 @@ func freeAddr(t testing.TB) string {
 
 func (s *Server) command(argv ...string) *exec.Cmd {
 	cmd := exec.Command(argv[0], argv[1:]...)
-	cmd.Dir = s.dir
+	cmd.Dir, cmd.Env = s.dir, append(os.Environ(), "RUST_LOG=warn") // or Garage logs each request
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: s.user, Pdeathsig: s.crash}
 	return cmd
 }

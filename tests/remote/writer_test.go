@@ -102,7 +102,7 @@ func (l *load) require(m *rig.Mount) {
 func TestSyncedFilesSurviveTheLossOfTheMachine(t *testing.T) {
 	c, l, rng := newCluster(t), new(load), rand.New(rand.NewPCG(*seed, 0))
 	m := c.mount()
-	for range *losses {
+	for round := range *losses {
 		l.start(m)
 		l.await(t, 3)
 		collecting := m.Command(t.Context(), "gc", m.Dir)
@@ -115,8 +115,8 @@ func TestSyncedFilesSurviveTheLossOfTheMachine(t *testing.T) {
 		m.Mount()
 		l.require(m)
 		m.Check()
+		t.Logf("loss %d: %d files synced so far, %d of them kept", round+1, l.acks.Load(), len(l.synced))
 	}
-	t.Logf("%d files were synced, and %d kept", l.acks.Load(), len(l.synced))
 
 	// What the lost machines uploaded and never recorded goes too.
 	rig.Must(t, os.RemoveAll(m.Path("load")))
