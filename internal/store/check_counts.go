@@ -1,6 +1,7 @@
 package store
 
 import (
+	"errors"
 	"fmt"
 	"math"
 
@@ -89,7 +90,8 @@ func (c *checker) pieceCounts() error {
 
 // blockCounts checks each block's count.
 func (c *checker) blockCounts() error {
-	return audit(func(add func(cas.BlockID, int64)) error {
+	wrong := 0
+	err := audit(func(add func(cas.BlockID, int64)) error {
 		return inTurn(func() error {
 			return c.eachExtent(func(e *meta.Extent) {
 				if e.IsBlock() {
@@ -98,6 +100,10 @@ func (c *checker) blockCounts() error {
 			}, nil)
 		}, all(c, meta.KindBlock, func(key string, b *meta.Block) { add(meta.KeyBlock(key), -int64(b.Refs)) }))
 	}, func(id cas.BlockID, short int64) error {
+		if wrong++; c.repair == nil && wrong > maxListed { // the rest would take many walks to find
+			c.locked(func() { c.badTrees = true })
+			return errStop
+		}
 		key := meta.BlockKey(id, c.s.width)
 		block := meta.Block{Size: cas.MaxBlock, Place: cas.Place{Pack: nowhere}}
 		if found, err := meta.Load(c.r, key, &block); err != nil {
@@ -108,6 +114,10 @@ func (c *checker) blockCounts() error {
 		block.Refs += uint64(short)
 		return c.fault(put(key, &block), "block %s has %d references, and counts %d", id, block.Refs, block.Refs-uint64(short))
 	})
+	if errors.Is(err, errStop) {
+		return nil
+	}
+	return err
 }
 
 // packTallies checks what each pack's tally says of the blocks in it.

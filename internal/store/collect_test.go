@@ -265,7 +265,7 @@ func TestOnlyAThoroughCollectionRemovesStrays(t *testing.T) {
 	}
 }
 
-func TestCollectionAndCheckRunBesideWritersAndReaders(t *testing.T) {
+func TestUpkeepRunsBesideWritersAndReaders(t *testing.T) {
 	r := newRig(t)
 	content := func(i int) []byte { return slices.Concat(text(byte(i%7), 150<<10), random(byte(i%5), 150<<10)) }
 	r.must(r.CreateBucket("b"))
@@ -294,6 +294,9 @@ func TestCollectionAndCheckRunBesideWritersAndReaders(t *testing.T) {
 			running = false
 		default:
 		}
+		tamper(r, meta.TotalsKey, func(t *meta.Totals) { t.Blocks++ })
+		_, err := r.Repair(t.Context(), nil)
+		r.must(err)
 		report := r.collect()
 		if checked := r.check(); !report.Clean() || !checked.Clean() {
 			t.Errorf("%q, %q", report.Kept, checked.Problems)

@@ -39,6 +39,7 @@ type repair struct {
 	progress func(done, total uint64)
 	report   RepairReport
 	notes    repairNotes
+	rebuilt  bool // the database, so that no block is counted
 	unsaved  bool // the notes have changed
 
 	forms   map[string]int

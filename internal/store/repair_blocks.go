@@ -1,6 +1,7 @@
 package store
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/qssfs/qssfs/cas"
@@ -45,6 +46,41 @@ func (r *repair) reindex(checked *checker) error {
 			}
 			return nil
 		})
+	})
+	if err == nil && r.rebuilt {
+		err = r.countAfresh()
+	}
+	return err
+}
+
+// countAfresh gives a rebuilt index its counts in one walk, where the audit would
+// take one for each million blocks. The audit follows, and mends what a kill leaves.
+func (r *repair) countAfresh() error {
+	counts := map[cas.BlockID]uint64{}
+	flush := func() error {
+		defer clear(counts)
+		return r.update(func(t *txn) error {
+			for id, n := range counts {
+				var b meta.Block
+				key := meta.BlockKey(id, r.width)
+				if found, err := meta.Load(t, key, &b); err != nil {
+					return err
+				} else if b.Refs += n; found {
+					t.Put(key, &b)
+				}
+			}
+			return nil
+		})
+	}
+	_, err := r.mendWith(func(c *checker) (failure error) {
+		err := c.eachExtent(func(e *meta.Extent) {
+			if e.IsBlock() && failure == nil {
+				if counts[e.Block]++; len(counts) == stepBlocks {
+					failure = flush()
+				}
+			}
+		}, nil)
+		return errors.Join(err, failure, flush())
 	})
 	return err
 }

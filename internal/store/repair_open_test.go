@@ -147,6 +147,11 @@ func TestLostDatabaseGoesBackToTheCopy(t *testing.T) {
 	if !report.WentBackTo.Equal(copied) || !slices.Equal(report.After.DamagedFiles, []string{"/collected"}) || len(report.Losses) != 1 {
 		t.Fatalf("the repair says %+v", report)
 	}
+	if slices.ContainsFunc(report.Repairs, func(did string) bool {
+		return strings.Contains(did, r.width.Sum(sampleFiles["d/small"]).String()+" has")
+	}) {
+		t.Errorf("counting was left to the audit: %q", report.Repairs)
+	}
 	r.collect()
 	r.requireSample()
 	if value, err := r.Xattr(r.stat("tiny").Ino, "user.a"); string(value) != "b" {

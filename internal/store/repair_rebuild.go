@@ -85,7 +85,7 @@ func (r *closedRepair) rebuild() error {
 	if err != nil {
 		return err
 	}
-	r.notes.rebuilding = false
+	r.notes.rebuilding, r.rebuilt = false, true
 	r.did("the database was rebuilt")
 	return r.saveNotes()
 }
