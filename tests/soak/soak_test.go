@@ -64,6 +64,7 @@ func TestNothingAcknowledgedIsLostAndNothingGrows(t *testing.T) {
 	s.Unmount()
 	s.start()
 	s.hire()
+	t.Chdir(t.TempDir()) // rsync fails if its directory goes, as one in a checkout may
 
 	scrubHadTime := false
 	for began, kills := time.Now(), 1; time.Since(began) < *duration; kills++ {
