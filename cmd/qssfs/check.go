@@ -47,8 +47,7 @@ pack from being collected.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return judge(cmd, args[0], control.Collect, func(w io.Writer, r store.CollectReport) {
 				printList(w, "kept", r.Kept, 0)
-				fmt.Fprintf(w, "freed %s: removed %s, and moved %s out of %s of them\n",
-					size(r.FreedBytes), plural(r.RemovedPacks, "pack"), size(r.MovedBytes), count(r.RewrittenPacks))
+				fmt.Fprintf(w, "freed %s (%s removed, %s of live data moved)\n", size(r.FreedBytes), plural(r.RemovedPacks, "pack"), size(r.MovedBytes))
 			})
 		},
 	})
