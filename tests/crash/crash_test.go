@@ -43,8 +43,8 @@ func newLoad(m *rig.Mount) *load {
 	return l
 }
 
-// runUntil works for a random time and calls crash in the middle of it. Only
-// after that may anything fail.
+// runUntil calls crash in the middle of the work, a moment after a random amount
+// of it, so that a slow machine tests as much. Only then may anything fail.
 func (l *load) runUntil(t *testing.T, beforeCrash, crash func()) {
 	t.Helper()
 	crashing, announce := context.WithCancel(context.Background())
@@ -67,16 +67,29 @@ func (l *load) runUntil(t *testing.T, beforeCrash, crash func()) {
 		repeat(w.step)
 	}
 	if l.IntN(3) > 0 {
-		repeat(l.collect)
+		repeat(func() error { return l.collect(crashed) })
 	}
-	time.Sleep(time.Duration(l.Int64N(int64(50 * time.Millisecond << l.IntN(5)))))
+	for goal := l.Int64N(20 << l.IntN(4)); l.answered() < goal && !t.Failed(); {
+		time.Sleep(time.Millisecond)
+	}
+	time.Sleep(time.Duration(l.Int64N(int64(20 * time.Millisecond))))
 	beforeCrash()
 	announce()
 	crash()
 }
 
-func (l *load) collect() error {
-	if out, err := l.m.Command(context.Background(), "gc", l.m.Dir).CombinedOutput(); err != nil {
+// answered counts the changes of this round.
+func (l *load) answered() (n int64) {
+	for _, w := range l.workers {
+		n += w.closed.Load()
+	}
+	return n
+}
+
+func (l *load) collect(ctx context.Context) error {
+	cmd := l.m.Command(ctx, "gc", l.m.Dir)
+	cmd.Cancel = func() error { return cmd.Process.Kill() }
+	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("qssfs gc: %w: %s", err, out)
 	}
 	return nil
@@ -84,8 +97,8 @@ func (l *load) collect() error {
 
 // resume checks every worker's directory against the oldest change that has to be there.
 func (l *load) resume(oldest func(*worker) int64) (err error) {
+	l.changes += l.answered()
 	for _, w := range l.workers {
-		l.changes += w.closed.Load()
 		err = errors.Join(err, w.resume(oldest(w)))
 	}
 	return err

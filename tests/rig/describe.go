@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -57,11 +58,33 @@ func describeContent(path string, info fs.FileInfo) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		digest := sha256.New()
-		n, err := io.Copy(digest, f)
-		return fmt.Sprintf("size %d, read %d, %.8x", info.Size(), n, digest.Sum(nil)), errors.Join(err, f.Close())
+		digest, err := digestData(f)
+		return fmt.Sprintf("size %d, %.8x", info.Size(), digest), errors.Join(err, f.Close())
 	}
 	return fmt.Sprint("device ", info.Sys().(*syscall.Stat_t).Rdev), nil
+}
+
+// digestData skips holes, as files may be vast, and does not tell them from zeros.
+func digestData(f *os.File) ([]byte, error) {
+	const step = 64 << 10
+	digest, buf := sha256.New(), make([]byte, step)
+	for at := int64(0); ; at += step {
+		data, err := f.Seek(at, unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) {
+			return digest.Sum(nil), nil
+		} else if err != nil {
+			return nil, err
+		}
+		at = data / step * step
+		n, err := f.ReadAt(buf, at)
+		if err != nil && !errors.Is(err, io.EOF) {
+			return nil, err
+		}
+		if bytes.Count(buf[:n], []byte{0}) < n {
+			fmt.Fprint(digest, at, ":")
+			digest.Write(buf[:n])
+		}
+	}
 }
 
 // Xattrs lists the extended attributes of a path as name="value", in order.
