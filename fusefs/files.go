@@ -50,10 +50,9 @@ func (fs *filesystem) opened(file *store.Handle, ino uint64, flags uint32, strea
 	case syscall.O_RDWR:
 		file.ExpectLateWrites()
 	}
-	if h.direct {
+	if out.Fh = fs.handles.add(h, fs.directMaps); h.direct {
 		out.OpenFlags |= fuse.FOPEN_DIRECT_IO
 	}
-	out.Fh = fs.handles.add(h)
 }
 
 // read is called by the Server itself, so that the reply can go from the store's cache

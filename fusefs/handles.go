@@ -17,22 +17,45 @@ type handle struct {
 }
 
 type handleTable struct {
-	mu      sync.Mutex
-	last    uint64
-	open    map[uint64]*handle
-	readers map[uint64]int // readable handles, by inode
+	mu   sync.Mutex
+	last uint64
+	open map[uint64]*handle
+	uses map[uint64]uses // by inode
 }
 
-func (t *handleTable) add(h *handle) uint64 {
+// uses counts a file's handles.
+type uses struct{ readers, cachedReaders, directWriters int }
+
+func (t *handleTable) count(h *handle, sign int) {
+	u := t.uses[h.ino]
+	if h.readable {
+		u.readers += sign
+	}
+	if h.readable && !h.direct {
+		u.cachedReaders += sign
+	}
+	if h.writable && h.direct {
+		u.directWriters += sign
+	}
+	if t.uses[h.ino] = u; u == (uses{}) {
+		delete(t.uses, h.ino)
+	}
+}
+
+// add has the last word on h.direct: a file is not read through the cache and written
+// past it at once. Such a write waits in the kernel for pages that wait for this
+// process, and a thread that does so outlives kill -9.
+func (t *handleTable) add(h *handle, directMaps bool) uint64 {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.open == nil {
-		t.open, t.readers = map[uint64]*handle{}, map[uint64]int{}
+		t.open, t.uses = map[uint64]*handle{}, map[uint64]uses{}
 	}
+	u := t.uses[h.ino]
+	h.direct = h.direct && u.cachedReaders == 0 || u.directWriters > 0 && directMaps
 	t.last++
-	if t.open[t.last] = h; h.readable {
-		t.readers[h.ino]++
-	}
+	t.open[t.last] = h
+	t.count(h, +1)
 	return t.last
 }
 
@@ -46,11 +69,8 @@ func (t *handleTable) remove(id uint64) *handle {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	h := t.open[id]
-	if delete(t.open, id); h.readable {
-		if t.readers[h.ino]--; t.readers[h.ino] == 0 {
-			delete(t.readers, h.ino)
-		}
-	}
+	delete(t.open, id)
+	t.count(h, -1)
 	return h
 }
 
@@ -58,7 +78,8 @@ func (t *handleTable) remove(id uint64) *handle {
 func (t *handleTable) othersRead(h *handle) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.readers[h.ino] > 1 || t.readers[h.ino] == 1 && !h.readable
+	readers := t.uses[h.ino].readers
+	return readers > 1 || readers == 1 && !h.readable
 }
 
 // anyWrites reports whether a file is open for writing. It looks at every handle.

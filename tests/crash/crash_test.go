@@ -205,6 +205,37 @@ func TestClosedFileIsFlushedUnasked(t *testing.T) {
 	m.RequireContent("bucket/f", want)
 }
 
+// A daemon's thread that waits in the kernel for a page, which waits for a reply from
+// that daemon, outlives kill -9 and keeps the store locked.
+func TestKillEndsADaemonWhoseFileIsReadAndWritten(t *testing.T) {
+	m := rig.New(t)
+	data := m.WriteRandom("f", 4<<20)
+	for round := range 10 {
+		var busy sync.WaitGroup
+		for i := range 2 {
+			flags := []int{os.O_RDONLY, os.O_WRONLY}[(round+i)%2]
+			f, err := os.OpenFile(m.Path("f"), flags, 0)
+			rig.Must(t, err)
+			move, buf := f.WriteAt, data
+			if flags == os.O_RDONLY {
+				move, buf = f.ReadAt, make([]byte, len(data))
+			}
+			busy.Go(func() {
+				for err == nil {
+					_, err = move(buf, 0)
+					err = errors.Join(err, unix.Fstatfs(int(f.Fd()), new(unix.Statfs_t))) // the cache may outlive the daemon
+				}
+				_ = f.Close() // the mount is dead
+			})
+		}
+		time.Sleep(50 * time.Millisecond)
+		m.Kill()
+		busy.Wait()
+		m.Mount()
+	}
+	m.RequireContent("f", data)
+}
+
 func TestMountReplacesADeadMount(t *testing.T) {
 	m := rig.New(t)
 	want := m.WriteRandom("photos/a.raw", 3<<20)

@@ -153,7 +153,12 @@ func (d *Daemon) Kill() error {
 	if err := d.life.process.Kill(); err != nil {
 		return errors.Join(err, d.Wait())
 	}
+	// A stuck mount would also hang every other program that looks at all mounts.
+	stuck := time.AfterFunc(20*time.Second, d.detach)
 	err := d.Wait()
+	if !stuck.Stop() {
+		return errors.New("the daemon outlived kill -9")
+	}
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.Sys().(syscall.WaitStatus).Signal() == unix.SIGKILL {
 		return nil
 	}
@@ -163,10 +168,16 @@ func (d *Daemon) Kill() error {
 // Abandon kills any daemon and detaches any mount.
 func (d *Daemon) Abandon() {
 	if d.Running() {
-		_ = d.Kill() // either way it is gone
+		_ = d.life.process.Kill() // fails only if it has ended
+		defer func() { _ = d.Wait() }()
 	}
+	d.detach()
+}
+
+// detach uses force, which frees the threads that wait in the kernel.
+func (d *Daemon) detach() {
 	// Each fails once nothing is mounted.
-	for unix.Unmount(d.Mountpoint, unix.MNT_DETACH) == nil {
+	for unix.Unmount(d.Mountpoint, unix.MNT_FORCE|unix.MNT_DETACH) == nil {
 	}
 	for os.Geteuid() != 0 && exec.Command("fusermount3", "-uz", d.Mountpoint).Run() == nil {
 	}
