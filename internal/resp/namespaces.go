@@ -112,9 +112,10 @@ func (c *client) setting(property, value string) (change func(*store.Rules), err
 		}
 		return func(r *store.Rules) { r.ContentKeys = value == "cas" }, nil
 	case "password":
-		if value == "" {
+		switch value {
+		case "":
 			return nil, reply("ERR a password cannot be empty; * removes it")
-		} else if value == "*" {
+		case "*":
 			return func(r *store.Rules) { r.Password = nil }, nil
 		}
 		hash, err := c.passwords.hash(c.ctx, value)

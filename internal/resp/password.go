@@ -67,10 +67,10 @@ func (p *passwords) hash(ctx context.Context, password string) ([]byte, error) {
 		return nil, err
 	}
 	defer func() { <-p.turn }()
-	stored := make([]byte, saltEnd)
+	stored := make([]byte, saltEnd+hashLen)
 	_, _ = rand.Read(stored) // never fails
 	stored[0] = hashVersion
-	stored = append(stored, derive(password, stored[1:])...)
+	copy(stored[saltEnd:], derive(password, stored[1:saltEnd]))
 	p.right.Set(string(stored), p.mac(password))
 	return stored, nil
 }
