@@ -235,6 +235,7 @@ func TestOneWrongRecordNeverMakesTheCollectorDelete(t *testing.T) {
 			p, path := r.packOf("keep")
 			block, _ := r.firstBlock("keep")
 			r.remove("drop")
+			r.must(r.reap(t.Context()))
 			damage(r, block, p.no)
 			r.collect()
 			if _, err := os.Stat(path); err != nil {
