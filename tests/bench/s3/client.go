@@ -132,6 +132,16 @@ func (c *client) content(object, at uint64) []byte {
 	return data
 }
 
+// ackAtOnce keeps a server that holds a body back until its head is acknowledged from
+// being timed by the kernel's delay of 40 ms. Sending turns that delay on again.
+func (c *client) ackAtOnce() (err error) {
+	raw, rawErr := c.conn.(*net.TCPConn).SyscallConn()
+	if rawErr == nil {
+		rawErr = raw.Control(func(fd uintptr) { err = syscall.SetsockoptInt(int(fd), syscall.IPPROTO_TCP, syscall.TCP_QUICKACK, 1) })
+	}
+	return errors.Join(rawErr, err)
+}
+
 func (c *client) do(method string, head []byte, object uint64) (err error) {
 	if method == "GET" {
 		_, err = c.conn.Write(head)
@@ -140,7 +150,7 @@ func (c *client) do(method string, head []byte, object uint64) (err error) {
 		_, err = (&net.Buffers{head, c.content(object, at)}).WriteTo(c.conn)
 		head = nil
 	}
-	if err != nil {
+	if err = errors.Join(err, c.ackAtOnce()); err != nil {
 		return err
 	}
 	resp, err := http.ReadResponse(c.in, nil)
