@@ -100,6 +100,19 @@ func (m Mount) Dead() bool {
 	return errors.Is(err, unix.ENOTCONN) || errors.Is(err, unix.ECONNABORTED)
 }
 
+// Abort fails every request to the mount, now and later.
+func (m Mount) Abort() error {
+	if os.Geteuid() == 0 {
+		// This aborts first, and then unmounts if it can.
+		if err := unix.Unmount(m.Dir, unix.MNT_FORCE|unix.UMOUNT_NOFOLLOW); !errors.Is(err, unix.EBUSY) {
+			return err
+		}
+		return nil
+	}
+	_, minor, _ := strings.Cut(m.Device, ":")
+	return os.WriteFile(filepath.Join("/sys/fs/fuse/connections", minor, "abort"), []byte("1"), 0)
+}
+
 // RaiseReadAhead lets the kernel read ahead by 1 MiB. It needs root, and must
 // follow INIT, which can only lower the 128 KiB that a mount starts with.
 func (m Mount) RaiseReadAhead() error {

@@ -193,3 +193,33 @@ func TestEachFrontEndReadsWhatTheOthersWriteWhileCollectionRuns(t *testing.T) {
 	stop()
 	writers.Wait()
 }
+
+// The kill often comes while the daemon waits for a directory's lock, to drop a name
+// from the kernel's cache, and the lock's holder waits for the daemon.
+func TestMountReplacesADaemonKilledWhileItInvalidates(t *testing.T) {
+	m := newServed(t)
+	for round := range 6 {
+		client := m.redis()
+		rig.Must(t, client.Set(t.Context(), "k", round, 0).Err())
+		var busy sync.WaitGroup
+		for i := range 4 {
+			busy.Go(func() {
+				for client.Set(t.Context(), fmt.Sprint(i), "v", 0).Err() == nil {
+					continue
+				}
+			})
+			busy.Go(func() {
+				for dir := m.Path(fmt.Sprint("default/dir", round, i)); errors.Join(os.Mkdir(dir, 0o755), unix.Rmdir(dir)) == nil; {
+					continue
+				}
+			})
+		}
+		time.Sleep(100 * time.Millisecond)
+		m.Kill()
+		busy.Wait()
+		m.Remount()
+		if got, err := os.ReadFile(m.Path("default/k")); err != nil || string(got) != fmt.Sprint(round) {
+			t.Fatalf("round %d: read %q, %v", round, got, err)
+		}
+	}
+}

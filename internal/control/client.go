@@ -117,6 +117,7 @@ func greet(ctx context.Context, name string, l label) (*Conn, error) {
 	c := &Conn{socket: socket, in: gob.NewDecoder(socket)}
 	defer context.AfterFunc(ctx, c.Close)()
 	if err = l.admit(socket); err == nil {
+		defer freeIfKilled(socket, name)()
 		err = c.in.Decode(&c.Greeting)
 	}
 	if err != nil {

@@ -58,16 +58,20 @@ func (l label) sockets() ([]string, error) {
 
 var errStranger = errors.New("only the store's owner and root may use it")
 
-// admit fails unless the other end is root, the label's owner or our own user.
-func (l label) admit(conn *net.UnixConn) error {
+func peerOf(conn *net.UnixConn) (peer *unix.Ucred, err error) {
 	raw, err := conn.SyscallConn()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	var peer *unix.Ucred
 	var peerErr error
 	err = raw.Control(func(fd uintptr) { peer, peerErr = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
-	if err = errors.Join(err, peerErr); err != nil {
+	return peer, errors.Join(err, peerErr)
+}
+
+// admit fails unless the other end is root, the label's owner or our own user.
+func (l label) admit(conn *net.UnixConn) error {
+	peer, err := peerOf(conn)
+	if err != nil {
 		return err
 	}
 	if peer.Uid != 0 && peer.Uid != l.owner && int(peer.Uid) != os.Geteuid() {

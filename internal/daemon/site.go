@@ -93,15 +93,21 @@ func clearMountpoint(store, dir string) error {
 			return err
 		}
 		m, ok := table.At(dir)
-		switch {
-		case !ok:
+		if !ok {
 			return nil
+		}
+		daemon := greetDaemon(m)
+		if table, err = fusefs.ReadMountTable(); err != nil {
+			return err
+		}
+		switch now, _ := table.At(dir); {
+		case now != m: // the greeting has freed a killed daemon, and its mount has gone
 		case m.Dead():
 			if err := fusefs.Detach(dir, true); err != nil {
 				return err
 			}
 		case m.Source == store:
-			return alreadyMounted(m)
+			return alreadyServed(m.Source, daemon)
 		default:
 			return fmt.Errorf("%s is already the mountpoint of %s", dir, m.Source)
 		}

@@ -33,6 +33,9 @@ func Unmount(ctx context.Context, path string, log *slog.Logger) error {
 		}
 		return conn.AwaitClose(ctx)
 	}
+	if _, err := findMount(m.Dir); err != nil { // the greeting has freed a killed daemon
+		return flushFilesystem(m.Source)
+	}
 	if !m.Dead() {
 		return fmt.Errorf(`cannot reach the daemon of %s, which may be in another network namespace; run this there, or use "umount"`, m.Dir)
 	}
@@ -82,16 +85,16 @@ func flushFilesystem(dir string) error {
 	return errors.Join(os.NewSyscallError("syncfs", unix.Syncfs(int(f.Fd()))), f.Close())
 }
 
-// alreadyMounted refuses a second mount on the spot of the first.
-func alreadyMounted(m fusefs.Mount) error {
+// greetDaemon returns what can be learnt of a mount's daemon.
+func greetDaemon(m fusefs.Mount) control.Greeting {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
 	daemon := control.Greeting{Mountpoint: m.Dir}
-	if conn, _ := control.DialMount(ctx, m); conn != nil { // only to name its pid
+	if conn, _ := control.DialMount(ctx, m); conn != nil {
 		daemon.PID = conn.PID
 		conn.Close()
 	}
-	return alreadyServed(m.Source, daemon)
+	return daemon
 }
 
 func alreadyServed(store string, by control.Greeting) error {

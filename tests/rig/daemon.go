@@ -153,6 +153,8 @@ func (d *Daemon) Kill() error {
 	if err := d.life.process.Kill(); err != nil {
 		return errors.Join(err, d.Wait())
 	}
+	// One that was invalidating the kernel's cache lingers until a command finds it so.
+	defer time.AfterFunc(2*time.Second, func() { _ = d.Command(context.Background(), "inspect", "header", d.Store).Run() }).Stop()
 	// A stuck mount would also hang every other program that looks at all mounts.
 	stuck := time.AfterFunc(20*time.Second, d.detach)
 	err := d.Wait()
