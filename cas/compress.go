@@ -28,7 +28,8 @@ func must[T any](v T, err error) T {
 var (
 	encoders = sync.Pool{New: func() any {
 		return must(zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false),
-			zstd.WithWindowSize(512<<10), zstd.WithEncoderConcurrency(1), zstd.WithLowerEncoderMem(true)))
+			zstd.WithWindowSize(512<<10), zstd.WithEncoderConcurrency(1), zstd.WithLowerEncoderMem(true),
+			zstd.WithAllLitEntropyCompression(true)))
 	}}
 	decoders = sync.Pool{New: func() any {
 		return must(zstd.NewReader(nil, zstd.WithDecoderConcurrency(1),
