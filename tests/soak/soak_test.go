@@ -54,7 +54,7 @@ func TestNothingAcknowledgedIsLostAndNothingGrows(t *testing.T) {
 	}
 	s := &soak{Mount: rig.Prepare(t, rig.Options{Config: config, Long: true}), t: t}
 	if *raceDaemon {
-		s.Binary = filepath.Join(t.TempDir(), "qssfs")
+		s.Binary = filepath.Join(s.Home, "qssfs")
 		rig.Must(t, run(exec.Command("go", "build", "-race", "-buildvcs=false", "-o", s.Binary, "../../cmd/qssfs")))
 		s.Env = []string{"GORACE=halt_on_error=1"}
 	}
