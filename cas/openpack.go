@@ -17,7 +17,7 @@ import (
 
 const (
 	spoolSize = 2 << 20
-	maxSpools = 4 // beyond these a writer waits for the disk
+	maxSpools = 12 // beyond these a writer waits; they last through the flush of a pack
 
 	openPackName = "%016x.pack"
 )
@@ -275,12 +275,16 @@ func (o *openPack) publish() error {
 	}
 	p.mu.Lock()
 	delete(p.open, o.toc.No)
+	o.releaseSpools()
+	p.mu.Unlock()
+	return errors.Join(o.file.Close(), p.opt.Dir.Remove(o.name()))
+}
+
+func (o *openPack) releaseSpools() {
 	for _, spool := range o.spools {
 		pool.Put(spool)
 	}
 	o.spools = nil
-	p.mu.Unlock()
-	return errors.Join(o.file.Close(), p.opt.Dir.Remove(o.name()))
 }
 
 // ReadAt reads the file's bytes, written or not. It takes the lock itself, and

@@ -232,6 +232,10 @@ func (p *Packer) Close() error {
 	}
 	var err error
 	for _, pack := range p.open {
+		if pack.releaseSpools(); pack.filling != nil {
+			pool.Put(pack.filling.data)
+			pack.filling, pack.loose = nil, nil
+		}
 		if pack.file != nil {
 			err = errors.Join(err, pack.file.Close())
 		}

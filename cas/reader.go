@@ -54,6 +54,7 @@ type Reader struct {
 	opt   ReaderOptions
 	packs *otter.Cache[PackNo, *Pack]
 	cache *frameCache
+	trail trail
 
 	// Hits and Misses count the blocks that were and were not in the cache.
 	Hits, Misses atomic.Uint64

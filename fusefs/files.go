@@ -24,6 +24,10 @@ func (fs *filesystem) Tmpfile(cancel <-chan struct{}, in *fuse.CreateIn, out *fu
 	return fs.Create(cancel, in, "", out)
 }
 
+// streamedSize is the size from which a file that is opened to be read is taken to be
+// read through, in large steps and once.
+const streamedSize = 16 << 20
+
 func (fs *filesystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	open := fs.store.OpenForWriting
 	if in.Flags&syscall.O_ACCMODE == syscall.O_RDONLY {
@@ -31,13 +35,14 @@ func (fs *filesystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut
 	}
 	file, err := open(inode(&in.InHeader))
 	if err == nil {
-		fs.opened(file, in.NodeId, in.Flags, false, out)
+		streamed := in.Flags&syscall.O_ACCMODE == syscall.O_RDONLY && file.OpenedSize() >= streamedSize && fs.directMaps
+		fs.opened(file, in.NodeId, in.Flags, streamed, out)
 	}
 	return fs.status(&in.InHeader, err)
 }
 
 // opened makes a handle. What is only written, or streamed, bypasses the page cache:
-// filling that costs more than all else that a write does.
+// filling that costs more than all else that a read or a write does.
 func (fs *filesystem) opened(file *store.Handle, ino uint64, flags uint32, streamed bool, out *fuse.OpenOut) {
 	mode := flags & syscall.O_ACCMODE
 	h := &handle{file: file, ino: ino, readable: mode != syscall.O_WRONLY, writable: mode != syscall.O_RDONLY, direct: mode == syscall.O_WRONLY || streamed}

@@ -15,8 +15,6 @@ const (
 	// The kernel may keep names and attributes for long: it is told of each change
 	// that it did not make, unless another machine makes them.
 	longCacheTime = 24 * time.Hour
-	// blockSize is the size of transfer that programs are asked to prefer.
-	blockSize = 128 << 10
 )
 
 // filesystem translates requests to the engine's calls. Node ids are inode numbers,
@@ -65,10 +63,14 @@ func inode(h *fuse.InHeader) store.Ino { return store.Ino(h.NodeId) }
 
 func (fs *filesystem) fillAttr(out *fuse.Attr, a *store.Attr) {
 	*out = fuse.Attr{
-		Ino: uint64(a.Ino), Size: a.Size, Blocks: (a.Allocated + 511) / 512, Blksize: blockSize,
+		Ino: uint64(a.Ino), Size: a.Size, Blocks: (a.Allocated + 511) / 512, Blksize: 4096,
 		Atime: uint64(a.Atime.Sec), Mtime: uint64(a.Mtime.Sec), Ctime: uint64(a.Ctime.Sec),
 		Atimensec: a.Atime.Nsec, Mtimensec: a.Mtime.Nsec, Ctimensec: a.Ctime.Nsec,
 		Mode: a.Mode, Nlink: uint32(a.Nlink), Owner: fuse.Owner{Uid: a.UID, Gid: a.GID}, Rdev: a.Rdev,
+	}
+	// Programs size their buffers by this, and each transfer is a round trip.
+	if a.IsRegular() && (a.Size == 0 || a.Size >= maxTransfer) {
+		out.Blksize = maxTransfer
 	}
 	if a.IsDir() {
 		out.Size, out.Blocks, out.Nlink = 4096, 8, uint32(a.Nlink*(2+a.Subdirs))

@@ -10,6 +10,8 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"github.com/qssfs/qssfs/internal/pool"
 )
 
 const (
@@ -42,16 +44,19 @@ type crew struct {
 	crowdedAt  time.Time
 }
 
+// buffers are one worker's. They overlap: only a write's data reaches the reply's
+// part, and its reply is made when that has been taken.
 type buffers struct {
 	request, reply []byte
 	in, out        [1][]byte
 }
 
 func newBuffers() *buffers {
-	return &buffers{request: make([]byte, maxTransfer+4096), reply: make([]byte, maxTransfer+4096)}
+	both := pool.Get(2 * maxTransfer)
+	return &buffers{request: both, reply: both[maxTransfer/2:]}
 }
 
-var spareBuffers = sync.Pool{New: func() any { return newBuffers() }}
+func (b *buffers) release() { pool.Put(b.request) }
 
 func (c *crew) start(s *Server) {
 	c.server, c.wake, c.done = s, make(chan struct{}, 1), make(chan struct{})
@@ -69,8 +74,8 @@ func (c *crew) hire() {
 
 // work starts with the turn to read, and ends when another worker has it.
 func (c *crew) work() {
-	b := spareBuffers.Get().(*buffers)
-	defer spareBuffers.Put(b)
+	b := newBuffers()
+	defer b.release()
 	defer c.workers.Add(-1)
 	for poll := false; ; poll = true {
 		request, err := c.server.receive(b, poll)

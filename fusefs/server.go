@@ -79,6 +79,7 @@ func (s *Server) handshake() error {
 		return err
 	}
 	b := newBuffers()
+	defer b.release()
 	request, err := s.receive(b, false)
 	if err != nil {
 		return err

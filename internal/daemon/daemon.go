@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime"
 
 	"golang.org/x/sys/unix"
 
@@ -55,6 +56,10 @@ func Run(ctx context.Context, o Options) error {
 	d.log = slog.New(slog.NewTextHandler(&d.logTo, nil)).With("store", o.Store)
 	if err := d.open(ctx); err != nil {
 		return err
+	}
+	if os.Getenv("GOMAXPROCS") == "" {
+		// A goroutine keeps its place while it polls for requests or waits briefly for the disk.
+		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 2)
 	}
 	keepMemoryLow(d.store, int64(o.Config.Store.CacheSize))
 	err := d.start()

@@ -8,12 +8,15 @@ import (
 	"sync"
 	"time"
 
+	"github.com/qssfs/qssfs/internal/pool"
 	"github.com/qssfs/qssfs/internal/store"
 )
 
 const (
-	// workingMemory is what the daemon may use beside its caches.
-	workingMemory = 144 << 20
+	// workingMemory is what the daemon may use beside its caches. Within that, the heap
+	// may grow by gcPercent between collections: it is small, as data lies in the pool.
+	workingMemory = 152 << 20
+	gcPercent     = 400
 	// quietFor is how long allocation must pause before memory is given back.
 	quietFor = 3 * time.Second
 	// quietBytes is the most that counts as no allocation.
@@ -26,30 +29,37 @@ type memoryKeeper struct {
 	store *store.Store
 	limit int64 // zero leaves the limit to GOMEMLIMIT
 
-	mu    sync.Mutex
-	timer *time.Timer // nil while there is nothing to give back
-	seen  uint64      // the bytes ever allocated, read and written, at the last look
+	mu     sync.Mutex
+	timer  *time.Timer // nil while there is nothing to give back
+	mapped int         // by the pool, when memory was last given back
+	seen   uint64      // the bytes ever allocated, read and written, at the last look
 }
 
 func keepMemoryLow(st *store.Store, cacheSize int64) {
 	k := &memoryKeeper{store: st}
 	if os.Getenv("GOMEMLIMIT") == "" {
 		k.limit = cacheSize + workingMemory
+		debug.SetGCPercent(gcPercent)
 	}
+	pool.OnGrowth(k.grown)
 	k.collected()
 }
 
 func (k *memoryKeeper) collected() {
 	runtime.AddCleanup(new(*int), (*memoryKeeper).collected, k) // runs after the next collection
+	k.grown()
+}
+
+func (k *memoryKeeper) grown() {
 	if k.limit != 0 {
 		// The kernel decides how many inodes we hold. A limit below what is live
 		// would save nothing and have the collector run without pause.
 		live := int64(readMetric("/gc/heap/live:bytes"))
-		debug.SetMemoryLimit(max(k.limit, live+live/4+32<<20))
+		debug.SetMemoryLimit(max(k.limit-int64(pool.Mapped()), live+live/4+32<<20))
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.timer == nil && k.busy() {
+	if k.timer == nil && (k.busy() || pool.Mapped() > k.mapped) {
 		k.timer = time.AfterFunc(quietFor, k.giveBack)
 	}
 }
@@ -62,9 +72,10 @@ func (k *memoryKeeper) giveBack() {
 		return
 	}
 	k.store.DropCache()
+	pool.Trim()
 	runtime.GC() // a sync.Pool keeps its buffers through one collection
 	debug.FreeOSMemory()
-	k.timer = nil
+	k.timer, k.mapped = nil, pool.Mapped()
 }
 
 // busy reports whether much was allocated, read or written since it was last asked.

@@ -1,5 +1,7 @@
-// Package pool recycles the large buffers that data moves through. They start
-// on a page boundary, as uncached disk transfers need.
+// Package pool recycles the large buffers that data moves through. They start on a
+// page boundary, as uncached disk transfers need.
+//
+// The garbage collector does not see most of them, so each must be given back.
 package pool
 
 import (
@@ -8,16 +10,19 @@ import (
 	"unsafe"
 )
 
-// Sizes are powers of two from a page up. The Go allocator places each such
-// object at a multiple of the page size.
+// Sizes are powers of two from a page up. Those from minCarved to slabSize are
+// carved from slabs. The Go allocator places the others at a multiple of the page size.
 const minShift = 12
 
-var classes [bits.UintSize]sync.Pool
+var onHeap [bits.UintSize]sync.Pool
 
 // Get returns n bytes of any content.
 func Get(n int) []byte {
 	shift := max(bits.Len(uint(max(n, 1)-1)), minShift)
-	if p, ok := classes[shift].Get().(*byte); ok {
+	if b := slabs.take(shift); b != nil {
+		return b[:n]
+	}
+	if p, ok := onHeap[shift].Get().(*byte); ok {
 		return unsafe.Slice(p, 1<<shift)[:n]
 	}
 	return make([]byte, n, 1<<shift)
@@ -25,8 +30,8 @@ func Get(n int) []byte {
 
 // Put takes back what Get or Append returned, or nil.
 func Put(b []byte) {
-	if cap(b) > 0 {
-		classes[bits.Len(uint(cap(b)))-1].Put(unsafe.SliceData(b))
+	if cap(b) > 0 && !slabs.give(b) {
+		onHeap[bits.Len(uint(cap(b)))-1].Put(unsafe.SliceData(b))
 	}
 }
 

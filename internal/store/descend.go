@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"slices"
 
 	"github.com/qssfs/qssfs/internal/codec"
 	"github.com/qssfs/qssfs/meta"
@@ -48,31 +47,9 @@ func descend[T any](ctx context.Context, view meta.Reader, top named, mark T, vi
 	return nil
 }
 
-// loadEntries reads the inodes of a page. Those that were made together have
-// neighbouring numbers, and one scan reads each such run.
+// loadEntries reads the inodes of a page.
 func loadEntries(r meta.Reader, page []DirEntry) ([]named, error) {
-	const maxGap, minRun = 4, 4
-	objects := make(map[Ino]*meta.Object, len(page))
-	inos := make([]Ino, len(page))
-	for i := range page {
-		inos[i] = page[i].Ino
-	}
-	slices.Sort(inos)
-	for from, to := 0, 1; from < len(inos); from, to = to, to+1 {
-		for to < len(inos) && inos[to]-inos[to-1] <= maxGap {
-			to++
-		}
-		if to-from < minRun {
-			continue
-		}
-		err := meta.Each(r, meta.Range{From: objectKey(inos[from]), To: objectKey(inos[to-1] + 1)}, func(key string, obj *meta.Object) bool {
-			objects[meta.KeyNumber[Ino](key)] = obj
-			return true
-		})
-		if err != nil {
-			break // it may be a stranger's that is damaged: ours are read one by one
-		}
-	}
+	objects := scanObjects(r, page)
 	entries := make([]named, len(page))
 	for i, e := range page {
 		if entries[i] = (named{e.Name, e.Ino, objects[e.Ino]}); entries[i].Object == nil {

@@ -13,6 +13,7 @@ type Handle struct {
 	s       *Store
 	ino     Ino
 	created bool
+	size    uint64
 	file    atomic.Pointer[file] // from the first write on
 	opening sync.Mutex
 	ahead   readAhead
@@ -49,11 +50,15 @@ func (s *Store) openFile(ino Ino, allow func(meta.Reader, *meta.Object) error) (
 		}
 		if err == nil {
 			h = s.newHandle(ino)
+			h.size = obj.Size
 		}
 		return err
 	})
 	return h, err
 }
+
+// OpenedSize returns the file's committed size when OpenFile opened it.
+func (h *Handle) OpenedSize() uint64 { return h.size }
 
 // newHandle must run where the inode cannot be reaped: in a view, or under a hold.
 func (s *Store) newHandle(ino Ino) *Handle {

@@ -1,6 +1,8 @@
 package store
 
 import (
+	"slices"
+
 	"github.com/qssfs/qssfs/meta"
 )
 
@@ -23,6 +25,34 @@ func listPage(r meta.Reader, dir Ino, after, before uint64, limit int) (page []D
 	return page, err
 }
 
+// scanObjects returns those of a page's inodes that are cheaply read together. Inodes
+// that were made together have neighbouring numbers, and one scan reads each such run.
+func scanObjects(r meta.Reader, page []DirEntry) map[Ino]*meta.Object {
+	const maxGap, minRun = 4, 4
+	objects := make(map[Ino]*meta.Object, len(page))
+	inos := make([]Ino, len(page))
+	for i := range page {
+		inos[i] = page[i].Ino
+	}
+	slices.Sort(inos)
+	for from, to := 0, 1; from < len(inos); from, to = to, to+1 {
+		for to < len(inos) && inos[to]-inos[to-1] <= maxGap {
+			to++
+		}
+		if to-from < minRun {
+			continue
+		}
+		err := meta.Each(r, meta.Range{From: objectKey(inos[from]), To: objectKey(inos[to-1] + 1)}, func(key string, obj *meta.Object) bool {
+			objects[meta.KeyNumber[Ino](key)] = obj
+			return true
+		})
+		if err != nil {
+			break // it may be a stranger's that is damaged: ours are read one by one
+		}
+	}
+	return objects
+}
+
 // Listing selects a page of a directory. Entries come in order of position: 3 and up,
 // as they were made. The directory's Serial is above all that it has had so far.
 type Listing struct {
@@ -41,9 +71,15 @@ func (s *Store) List(dir Ino, l Listing, accept func(DirEntry, *Attr) bool) erro
 		if err != nil {
 			return err
 		}
+		var objects map[Ino]*meta.Object
+		if l.Attrs {
+			objects = scanObjects(r, page)
+		}
 		for _, e := range page {
 			var attr *Attr
-			if l.Attrs {
+			if obj := objects[e.Ino]; obj != nil {
+				attr = new(s.attrOf(e.Ino, obj))
+			} else if l.Attrs {
 				if a, err := s.attr(r, e.Ino); err == nil {
 					attr = &a
 				}

@@ -24,8 +24,11 @@ func (h *Handle) View(offset, length uint64, use func(parts [][]byte)) error {
 			return err
 		}
 	}
-	return h.view(s.reader, s.cfg.VerifyOnRead, offset, length, func(n, size uint64) {
-		h.ahead.note(h, offset, n, size)
+	return h.view(s.reader, s.cfg.VerifyOnRead, offset, length, func(p *plan, n uint64) {
+		h.ahead.note(h, offset, n, p.size)
+		if offset+n == p.size && p.size < MaxView && len(p.refs) > 0 {
+			s.fetchNeighbours(p.refs[len(p.refs)-1])
+		}
 		s.counters.read.Add(n)
 	}, use)
 }
@@ -55,7 +58,7 @@ func (h *Handle) Verify(ctx context.Context) error {
 	err, reader := h.Flush(), h.s.reader.Uncached()
 	for at, end := uint64(0), uint64(1); at < end && err == nil; at += MaxView {
 		if err = ctx.Err(); err == nil {
-			err = h.view(reader, true, at, MaxView, func(_, size uint64) { end = size }, func([][]byte) {})
+			err = h.view(reader, true, at, MaxView, func(p *plan, _ uint64) { end = p.size }, func([][]byte) {})
 		}
 	}
 	return err
@@ -63,8 +66,8 @@ func (h *Handle) Verify(ctx context.Context) error {
 
 // view holds no lock while it reads blocks. If the collector moves one meanwhile, or
 // a writer replaces it and it is collected, the read fails and is planned again.
-// Before the first try, planned hears how much there is to read, and the file's size.
-func (h *Handle) view(reader *cas.Reader, verify bool, from, length uint64, planned func(n, size uint64), use func([][]byte)) error {
+// Before the first try, planned sees the plan, and how much there is to read.
+func (h *Handle) view(reader *cas.Reader, verify bool, from, length uint64, planned func(*plan, uint64), use func([][]byte)) error {
 	s := h.s
 	var failed *cas.DamageError
 	for {
@@ -74,7 +77,7 @@ func (h *Handle) view(reader *cas.Reader, verify bool, from, length uint64, plan
 		}
 		n := min(length, minus(p.size, from))
 		if failed == nil {
-			planned(n, p.size)
+			planned(&p, n)
 		} else if slices.Contains(p.refs, failed.Ref) {
 			s.markDamaged(failed.Pack)
 			return failed

@@ -1,6 +1,10 @@
 package store
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/qssfs/qssfs/cas"
+)
 
 const (
 	maxReadAhead = 8 << 20
@@ -47,6 +51,13 @@ func (a *readAhead) note(h *Handle, from, n, size uint64) {
 				s.reader.Prefetch(p.refs, s.cfg.VerifyOnRead)
 			}
 		})
+	}
+}
+
+// fetchNeighbours reads ahead from a small file to those that were written after it.
+func (s *Store) fetchNeighbours(last cas.Ref) {
+	if next := s.reader.Neighbours(last); len(next) > 0 {
+		s.background.Go(func() { s.reader.Prefetch(next, false) })
 	}
 }
 

@@ -58,6 +58,7 @@ func (s *Store) startPacks() error {
 	s.reader = cas.NewReader(cas.ReaderOptions{
 		Shelf: s.shelf, Packer: s.packer, Width: s.width, Pack: s.publishedPack, CacheBytes: s.frameCacheBytes(),
 	})
+	s.closers = append(s.closers, func() error { s.DropCache(); return nil })
 	return nil
 }
 
