@@ -129,14 +129,14 @@ func TestRecordsHaveTheirGoldenBytes(t *testing.T) {
 	}
 }
 
-func requireFault(t *testing.T, g golden, data []byte, fault codec.Fault) *codec.Error {
+func requireFault(t *testing.T, g golden, data []byte, fault codec.Fault) codec.Error {
 	t.Helper()
 	err := codec.Decode(data, g.blank())
 	got, ok := errors.AsType[*codec.Error](err)
 	if !ok || got.Fault != fault || got.Record != g.name || !errors.Is(err, codec.ErrCorrupt) {
 		t.Fatalf("%s %x: got %v, want fault %d", g.name, data, err, fault)
 	}
-	return got
+	return *got
 }
 
 func TestEachFaultInARecordHasItsOwnError(t *testing.T) {
