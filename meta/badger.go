@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/dgraph-io/badger/v4"
 	"github.com/dgraph-io/badger/v4/options"
@@ -69,6 +70,9 @@ type badgerBackend struct {
 	deleted  atomic.Int64 // keys since the last Compact
 	headroom atomic.Int64 // bytes that Apply may write before it waits for Compact
 	applied  chan struct{}
+	opened   time.Time
+	doubtAt  atomic.Int64 // as a time since opened
+	doubted  chan struct{}
 	stop     context.CancelFunc
 	workers  sync.WaitGroup
 }
@@ -82,12 +86,12 @@ func OpenBadger(path string, opt BadgerOptions) (Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &badgerBackend{opt: opt, dir: dir, stuck: make(chan error), applied: make(chan struct{}, 1)}
+	b := &badgerBackend{opt: opt, dir: dir, stuck: make(chan error), opened: time.Now(), applied: make(chan struct{}, 1), doubted: make(chan struct{}, 1)}
 	b.headroom.Store(math.MaxInt64)
 	if err := b.open(badgerResting); err != nil {
 		return nil, errors.Join(err, dir.Close())
 	}
-	b.tables.distrust(dir, b.db.Tables())
+	b.doubt()
 	ctx, stop := context.WithCancel(context.Background())
 	if b.stop = stop; !opt.ReadOnly {
 		b.workers.Go(func() { b.upkeep(ctx) })

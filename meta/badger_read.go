@@ -78,6 +78,7 @@ type badgerView struct {
 }
 
 func (v badgerView) Get(key string) (value []byte, err error) {
+	v.b.doubtAgain()
 	if _, err := v.b.tables.sound(keyRange{key, key + "\x00"}); err != nil {
 		return nil, err
 	}
@@ -111,6 +112,7 @@ func (v badgerView) Scan(from, to string, visit func(string, []byte) bool) error
 
 // scan tells gap where the first live key is, if many deleted ones came before it.
 func (v badgerView) scan(from, to string, visit func(string, []byte) bool, gap func(end string)) (err error) {
+	v.b.doubtAgain()
 	to, damage := v.b.tables.sound(keyRange{from, min(to, badgerStamp)})
 	if from >= to {
 		return damage

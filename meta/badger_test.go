@@ -161,6 +161,24 @@ func TestBadgerDamageNeverReadsAsOtherData(t *testing.T) {
 	}
 }
 
+func TestBadgerNoticesRotWhileItIsOpen(t *testing.T) {
+	dir, rows := t.TempDir(), randomRows("i", 3000, 60)
+	b := openBadger(t, dir)
+	rows.Apply(t, b)
+	noError(t, b.Close())
+	b = openBadger(t, dir)
+	defer func() { noError(t, b.Close()) }()
+	noError(t, b.Verify(t.Context()))
+	tables, _ := filepath.Glob(filepath.Join(dir, "*.sst"))
+	f, err := os.OpenFile(tables[0], os.O_WRONLY, 0)
+	noError(t, err)
+	_, err = f.WriteAt([]byte("rot!"), 100_000)
+	noError(t, errors.Join(err, f.Close()))
+	eventually(t, "a scan that fails", func() bool {
+		return errors.Is(b.Scan("i", "j", func(string, []byte) bool { return true }), codec.ErrCorrupt)
+	})
+}
+
 func requireRightOrCorrupt(t *testing.T, files map[string][]byte, rows metatest.Changes) {
 	dir := dirOf(t, files)
 	b, err := meta.OpenBadger(dir, meta.BadgerOptions{})

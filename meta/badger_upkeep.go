@@ -16,6 +16,8 @@ const (
 	badgerQuiet = 3 * time.Second
 	// badgerTrust is how long a verification covers a compaction.
 	badgerTrust = time.Hour
+	// badgerVerifyRate bounds, in bytes a second, what verifying costs a database that is being read.
+	badgerVerifyRate = 2 << 20
 	// badgerQuickCompaction is the size of a database that Close may compact.
 	badgerQuickCompaction = 32 << 20
 	// badgerPatience is how long a reopening waits for readers.
@@ -38,6 +40,10 @@ func (b *badgerBackend) upkeep(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
+		case <-b.doubted:
+			b.tending.Lock()
+			_ = b.verifyRest(ctx) // reads and checks name the damage
+			b.tending.Unlock()
 		case <-quiet:
 			if b.littered() {
 				tend(b.compact)
@@ -53,6 +59,29 @@ func (b *badgerBackend) upkeep(ctx context.Context) {
 			quiet = time.After(badgerQuiet)
 		}
 	}
+}
+
+// doubtAgain has the tables verified anew, before they are next read, once the last
+// time is long enough ago: a table can rot while it is open. Its caller holds b.using.
+func (b *badgerBackend) doubtAgain() {
+	if time.Since(b.opened) < time.Duration(b.doubtAt.Load()) || !b.tending.TryLock() {
+		return
+	}
+	defer b.tending.Unlock()
+	b.doubt()
+	select {
+	case b.doubted <- struct{}{}:
+	default:
+	}
+}
+
+func (b *badgerBackend) doubt() {
+	tables, trust := b.db.Tables(), time.Second
+	for _, table := range tables {
+		trust += time.Duration(table.OnDiskSize) * time.Second / badgerVerifyRate
+	}
+	b.tables.distrust(b.dir, tables)
+	b.doubtAt.Store(int64(time.Since(b.opened) + trust))
 }
 
 // crowded reports whether compactors should run. Starting them stops every reader for

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"io"
 
 	"github.com/spf13/cobra"
 
@@ -45,11 +46,12 @@ command is stopped, run it again and it goes on from there.`,
 			if bar.clear(); err != nil {
 				return err
 			}
-			_, err = fmt.Printf("%s is ready. Verified: %s packs (%s; %s by an earlier run) and %s records.\n",
-				printable(args[1]), count(int64(done.Packs)), size(done.Bytes), count(int64(done.Resumed)), count(done.Records))
-			return err
+			return show(cmd, done, func(w io.Writer) {
+				fmt.Fprintf(w, "%s is ready. Verified: %s packs (%s; %s by an earlier run) and %s records.\n",
+					printable(args[1]), count(int64(done.Packs)), size(done.Bytes), count(int64(done.Resumed)), count(done.Records))
+			})
 		},
 	}
 	cmd.Flags().StringVar(&toConfig, "to-config", "", "the configuration `file` of the new store")
-	return cmd
+	return reporting(cmd)
 }

@@ -18,9 +18,10 @@ import (
 
 // Migration says what Migrate did.
 type Migration struct {
-	Packs, Resumed int   // all packs, and those that an earlier run had copied
-	Bytes          int64 // of all packs
-	Records        int64
+	Packs   int   `json:"packs"`
+	Resumed int   `json:"resumed_packs"` // those of them that an earlier run had copied
+	Bytes   int64 `json:"pack_bytes"`
+	Records int64 `json:"records"`
 }
 
 // MigrationProgress hears how far a stage has come. Its total is zero if unknown.
