@@ -74,6 +74,11 @@ func printCheck(w io.Writer, r store.CheckReport) {
 	}
 	fmt.Fprintf(w, "checked %s and %s in %s (%s): %s\n",
 		plural(r.Inodes, "inode"), plural(r.Blocks, "block"), plural(r.Packs, "pack"), size(r.Bytes), verdict)
+	if r.DamagedFileCount > 0 {
+		fmt.Fprintln(w, `to heal the files, write the same content again under any name, or delete them; then run "qssfs gc"`)
+	} else if !r.Clean() {
+		fmt.Fprintln(w, `no file is damaged; "qssfs check --repair" mends what can be mended`)
+	}
 }
 
 func printRepair(w io.Writer, r store.RepairReport) {

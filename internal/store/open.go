@@ -141,6 +141,7 @@ func (s *Store) recoveryIsKept() bool {
 func newStore(root disk.Dir, opt Options) *Store {
 	s := &Store{
 		cfg: opt.Config, log: opt.Log, root: root, readOnly: opt.ReadOnly, opened: time.Now().UnixNano(),
+		reaping: make(chan struct{}, 1),
 		workers: make(chan struct{}, min(runtime.NumCPU()+2, 16)),
 		pieces: otter.Must(&otter.Options[meta.PieceNo, meta.Extents]{
 			MaximumWeight: uint64(opt.Config.CacheSize / 16),

@@ -58,8 +58,15 @@ func (s *Store) reapBriefly() {
 	_ = s.reap(ctx)
 }
 
-// reap goes on until only held orphans are left.
+// reap goes on until only held orphans are left. Callers take turns, or one would
+// destroy the directory that another is emptying.
 func (s *Store) reap(ctx context.Context) error {
+	select {
+	case s.reaping <- struct{}{}:
+		defer func() { <-s.reaping }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 	for {
 		inodes, err := sweep(s, meta.KindOrphan, reapInodes, func(orphans []Ino) (int, error) { return s.reapOrphans(ctx, orphans) })
 		pieces, pieceErr := sweep(s, meta.KindDeadPiece, reapPieces, func(dead []meta.PieceNo) (int, error) {

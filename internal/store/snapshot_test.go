@@ -380,3 +380,18 @@ func TestInodeMapOutgrowsMemory(t *testing.T) {
 		}
 	}
 }
+
+// The background and a gc both reap, as after a prune.
+func TestReapersRacingForADeletedSnapshotBothSucceed(t *testing.T) {
+	r := newRig(t, manual)
+	r.plant("b", 300)
+	for range 10 {
+		made, err := r.CreateSnapshot(t.Context(), "b", SnapshotOptions{})
+		r.must(errors.Join(err, r.DeleteSnapshot("b", made.Name)))
+		outcomes := make(chan error)
+		for range 4 {
+			go func() { outcomes <- r.reap(t.Context()) }()
+		}
+		r.must(errors.Join(<-outcomes, <-outcomes, <-outcomes, <-outcomes))
+	}
+}

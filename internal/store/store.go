@@ -65,6 +65,7 @@ type Store struct {
 	pins     pinTable
 	adding   sync.Mutex    // keeps one batch's new blocks together in their pack
 	workers  chan struct{} // one token for each batch under way
+	reaping  chan struct{} // holds a token while the reaper runs
 	buffered atomic.Int64  // the memory of all writers' buffers
 	streams  atomic.Int64  // handles that are reading ahead
 	kept     atomic.Int64  // see keep
