@@ -15,7 +15,7 @@ import (
 const (
 	// workingMemory is what the daemon may use beside its caches. Within that, the heap
 	// may grow by gcPercent between collections: it is small, as data lies in the pool.
-	workingMemory = 152 << 20
+	workingMemory = 120 << 20
 	gcPercent     = 400
 	// quietFor is how long allocation must pause before memory is given back.
 	quietFor = 3 * time.Second

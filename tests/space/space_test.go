@@ -2,6 +2,7 @@
 package space_test
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -9,7 +10,9 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/qssfs/qssfs/internal/need"
@@ -146,4 +149,30 @@ func TestStreamingKeepsMemoryBounded(t *testing.T) {
 		rig.RequireBytes(t, "the stream", got, want)
 		return err
 	})
+}
+
+func TestHundredsOfWritersKeepMemoryBounded(t *testing.T) {
+	m := rig.New(t)
+	var writers errgroup.Group
+	for i := range 400 {
+		f, err := os.Create(m.Path(fmt.Sprint(i)))
+		rig.Must(t, err)
+		writers.Go(func() error {
+			source := io.LimitReader(rand.NewChaCha8([32]byte{byte(i), byte(i >> 8)}), int64(either(2, 8))*mib)
+			_, err := io.CopyBuffer(struct{ io.Writer }{f}, source, make([]byte, 4<<10<<(i%9)))
+			return errors.Join(err, f.Close())
+		})
+	}
+	ended, peak := make(chan error), int64(0)
+	go func() { ended <- writers.Wait() }()
+	for {
+		select {
+		case err := <-ended:
+			rig.Must(t, err)
+			requireUnder(t, "400 writers", peak, 256*mib)
+			return
+		case <-time.After(10 * time.Millisecond):
+			peak = max(peak, m.AnonymousMemory())
+		}
+	}
 }
