@@ -70,31 +70,18 @@ func findOfType(r meta.Reader, bucket, key string, last uint32) (path []meta.Ent
 	return path, names, nil
 }
 
-func (s *Store) viewObject(bucket, key string, found func(Attr)) error {
-	return s.db.View(func(r meta.Reader) error {
+// StatObject returns an object's attributes.
+func (s *Store) StatObject(bucket, key string) (attr Attr, err error) {
+	err = s.db.View(func(r meta.Reader) error {
 		path, _, err := findObject(r, bucket, key)
 		if err != nil {
 			return err
 		}
 		ino := path[len(path)-1].Ino
-		attr, err := s.attr(r, ino)
-		if err == nil {
-			found(attr)
-		}
+		attr, err = s.attr(r, ino)
 		return lost(ino, err)
 	})
-}
-
-// StatObject returns an object's attributes.
-func (s *Store) StatObject(bucket, key string) (attr Attr, err error) {
-	err = s.viewObject(bucket, key, func(a Attr) { attr = a })
 	return attr, err
-}
-
-// OpenObject opens an object. The handle keeps its content through a Put or a Delete.
-func (s *Store) OpenObject(bucket, key string) (h *Handle, attr Attr, err error) {
-	err = s.viewObject(bucket, key, func(a Attr) { h, attr = s.newHandle(a.Ino), a })
-	return h, attr, err
 }
 
 // PutOptions add to a new object.
