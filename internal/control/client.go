@@ -130,11 +130,19 @@ func greet(ctx context.Context, name string, l label) (*Conn, error) {
 // Close hangs up.
 func (c *Conn) Close() { _ = c.socket.Close() } // nothing is buffered
 
-// AwaitClose follows an unmount. It returns once the daemon has closed its
-// store, with the error of that.
-func (c *Conn) AwaitClose(ctx context.Context) error {
+// AwaitClose calls unmount, and returns once the daemon has closed its store, with
+// the error of that.
+func (c *Conn) AwaitClose(ctx context.Context, unmount func() error) error {
 	defer context.AfterFunc(ctx, c.Close)()
-	return c.call(ctx, awaitClose, struct{}{}, Output{}, new(struct{}))
+	request := gob.NewEncoder(c.socket)
+	if err := request.Encode(awaitClose); err != nil {
+		return c.lost(ctx, err)
+	}
+	if err := unmount(); err != nil {
+		return err
+	}
+	_ = request.Encode(struct{}{}) // a daemon that has ended has answered already
+	return c.receive(ctx, Output{}, new(struct{}))
 }
 
 // call waits for the last reply even when cancelled, so that what it returns is
@@ -145,6 +153,10 @@ func (c *Conn) call(ctx context.Context, name string, args any, out Output, repo
 		return c.lost(ctx, err)
 	}
 	defer context.AfterFunc(ctx, func() { _ = c.socket.CloseWrite() })() // fails only if all is over
+	return c.receive(ctx, out, report)
+}
+
+func (c *Conn) receive(ctx context.Context, out Output, report any) error {
 	var r reply
 	for {
 		r = reply{Data: r.Data[:0]}

@@ -111,8 +111,12 @@ func (s *Server) converse(conn *net.UnixConn) {
 		return
 	}
 	if name == awaitClose {
-		if in.Decode(new(struct{})) == nil {
-			out.finish(struct{}{}, s.awaitClose())
+		// The client's unmount can outlast us, while the kernel frees millions of inodes.
+		// The outcome then waits for it in the socket.
+		if in.Decode(new(struct{})) == nil || s.closed.Err() != nil {
+			outcome := s.awaitClose()
+			hurry()
+			out.finish(struct{}{}, outcome)
 		}
 		return
 	}

@@ -28,10 +28,7 @@ func Unmount(ctx context.Context, path string, log *slog.Logger) error {
 	}
 	if conn != nil {
 		defer conn.Close()
-		if err := detach(m.Dir); err != nil {
-			return err
-		}
-		return conn.AwaitClose(ctx)
+		return conn.AwaitClose(ctx, func() error { return detach(m.Dir) })
 	}
 	if _, err := findMount(m.Dir); err != nil { // the greeting has freed a killed daemon
 		return flushFilesystem(m.Source)
