@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -214,5 +215,38 @@ func TestZerosBecomeAHole(t *testing.T) {
 	data, err := r.Seek(attr.Ino, hole, true)
 	if r.must(err); attr.Allocated > 2*cas.MaxBlock || hole < 100 || data > 8<<20+100 || data-hole != attr.Size-attr.Allocated {
 		t.Fatalf("%d bytes allocated, and a hole from %d to %d", attr.Allocated, hole, data)
+	}
+}
+
+// countingShelf sums the bytes that are read from it.
+type countingShelf struct {
+	cas.Shelf
+	read atomic.Int64
+}
+
+func (c *countingShelf) ReadAt(id cas.Digest, p []byte, off int64) (int, error) {
+	c.read.Add(int64(len(p)))
+	return c.Shelf.ReadAt(id, p, off)
+}
+
+func TestScatteredOverwritesAreReadWithoutTheirNeighbours(t *testing.T) {
+	const page, pages = 4096, 8192
+	r, image := newRig(t, manual), random(1, page*pages)
+	h := r.createFile("image")
+	for _, i := range rand.New(rand.NewPCG(9, 9)).Perm(pages) {
+		r.must(h.Write(image[i*page:][:page], uint64(i*page), 0))
+	}
+	r.must(errors.Join(h.Close(), r.publish()))
+	shelf := &countingShelf{Shelf: r.shelf}
+	r.reader = cas.NewReader(cas.ReaderOptions{Shelf: shelf, Packer: r.packer, Width: r.width, Pack: r.publishedPack})
+	p, err := r.planRead(h.ino, 0, 16*page)
+	r.must(err)
+	r.must(p.carryOut(r.reader, true, 0, 16*page, func(parts [][]byte) {
+		if !bytes.Equal(bytes.Join(parts, nil), image[:16*page]) {
+			t.Error("wrong bytes")
+		}
+	}))
+	if n := shelf.read.Load(); n > 16*page*4 {
+		t.Fatalf("%d bytes were read for %d", n, 16*page)
 	}
 }
