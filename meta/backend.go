@@ -33,7 +33,7 @@ type Backend interface {
 	// Apply durably stores changes, which hold each key once; a nil value
 	// deletes. A crash may keep any prefix of them, unless the backend is
 	// shared between machines: then it keeps all or none. The sequence may be
-	// walked more than once.
+	// walked more than once, and its values kept.
 	Apply(changes iter.Seq2[string, []byte]) error
 	Snapshot() (Snapshot, error)
 	// Verify reads everything that the backend stores, looking for damage.

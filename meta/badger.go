@@ -4,17 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"log/slog"
 	"math"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
-	"time"
 
 	"github.com/dgraph-io/badger/v4"
 	"github.com/dgraph-io/badger/v4/options"
+	"github.com/maypok86/otter/v2"
+	"github.com/tidwall/btree"
 )
 
 // ErrUnclean refuses a read-only open of a database that was not closed.
@@ -38,43 +38,37 @@ const (
 	// badgerMaxValue is where Badger would start to use its value log.
 	badgerMaxValue = 1 << 20
 	// badgerStamp is a key above all of ours. Every transaction sets it, so the
-	// newest version is never compacted away; see checkStray.
+	// newest version is never merged away; see checkStray and missingVersion.
 	badgerStamp = "\xff\xff\xff\xff"
+	// badgerDeleted is Badger's flag for a deleted key.
+	badgerDeleted = 1
 )
 
-// badgerBackend runs Badger with its compactors off, except while upkeep wants
-// them. They wake 40 times a second, and take a block that they cannot read for
-// the end of its table, so they may only meet tables that were just verified.
+// badgerBackend has Badger log what is written, recover it, and make tables of it.
+// It reads and merges the tables itself, because there Badger passes over damage.
 //
-// Lock order: tending, writing, using.
+// Lock order: tending, writing, viewing.
 type badgerBackend struct {
-	opt    BadgerOptions
-	dir    *badgerDir
-	tables badgerTables
-	gaps   badgerGaps
+	opt   BadgerOptions
+	dir   *badgerDir
+	cache *blockCache
 
-	// using is shared by whoever uses db. It is taken whole only with TryLock, so a
-	// reader may take it twice.
-	using sync.RWMutex
-	db    *badger.DB // nil once closed
-	stuck chan error // see badgerLogger
-	down  error      // why db is nil
-
-	version   atomic.Uint64 // of the last commit
-	snapshots sync.Map      // has the open ones as its keys
+	tending sync.Mutex
+	deleted atomic.Int64 // keys since the last Compact
+	applied chan struct{}
+	stop    context.CancelFunc
+	workers sync.WaitGroup
 
 	writing sync.Mutex
-	failed  error // a commit whose outcome is unknown
+	db      *badger.DB
+	stuck   chan error // see badgerLogger
+	version uint64     // of the last commit
+	// recent is what the view's tables lack. Badger cannot be asked for its memtable alone.
+	recent btree.Map[string, recentRow]
+	failed error // why nothing more can be written
 
-	tending  sync.Mutex
-	deleted  atomic.Int64 // keys since the last Compact
-	headroom atomic.Int64 // bytes that Apply may write before it waits for Compact
-	applied  chan struct{}
-	opened   time.Time
-	doubtAt  atomic.Int64 // as a time since opened
-	doubted  chan struct{}
-	stop     context.CancelFunc
-	workers  sync.WaitGroup
+	viewing sync.RWMutex
+	view    *badgerView // changed under writing too; nil once closed
 }
 
 // OpenBadger opens the embedded backend in the directory path.
@@ -86,54 +80,62 @@ func OpenBadger(path string, opt BadgerOptions) (Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &badgerBackend{opt: opt, dir: dir, stuck: make(chan error), opened: time.Now(), applied: make(chan struct{}, 1), doubted: make(chan struct{}, 1)}
-	b.headroom.Store(math.MaxInt64)
-	if err := b.open(badgerResting); err != nil {
+	b := &badgerBackend{opt: opt, dir: dir, stuck: make(chan error), applied: make(chan struct{}, 1)}
+	b.cache = otter.Must(&otter.Options[blockKey, badgerBlock]{
+		MaximumWeight: uint64(max(opt.CacheBytes, 1<<20)),
+		Weigher:       func(_ blockKey, block badgerBlock) uint32 { return uint32(len(block) + 256) },
+		Executor:      func(evict func()) { evict() }, // waking another thread costs more
+	})
+	if err := b.open(); err != nil {
 		return nil, errors.Join(err, dir.Close())
 	}
-	b.doubt()
 	ctx, stop := context.WithCancel(context.Background())
-	if b.stop = stop; !opt.ReadOnly {
+	if b.stop = stop; opt.ReadOnly {
+		b.failed = badger.ErrReadOnlyTxn
+	} else {
+		b.report(dir.removeDrafts()) // a kill leaves them
 		b.workers.Go(func() { b.upkeep(ctx) })
 	}
 	return b, nil
 }
 
-// The numbers of compactors that Badger is run with.
-const (
-	badgerResting = 0
-	badgerWorking = 2
-)
-
-func (b *badgerBackend) open(compactors int) error {
-	if err := b.dir.prepare(); err != nil {
+func (b *badgerBackend) open() error {
+	levels, logs, err := b.dir.prepare()
+	if err == nil && len(logs) > 0 { // have them made into tables
+		levels.all().close()
+		if err = errors.Join(b.start(), b.shut()); err != nil {
+			return err
+		}
+		levels, _, err = b.dir.prepare()
+	}
+	if err != nil {
 		return err
 	}
+	if !b.opt.ReadOnly {
+		if err := b.start(); err != nil {
+			levels.all().close()
+			return errors.Join(err, b.shut())
+		}
+	}
+	b.version, b.recent = levels.all().newest(), btree.Map[string, recentRow]{}
+	b.publish(levels, new(badgerOpening))
+	return nil
+}
+
+func (b *badgerBackend) start() error {
 	o := badger.DefaultOptions(b.dir.Name())
-	o.ReadOnly, o.SyncWrites = b.opt.ReadOnly, b.opt.Sync
-	o.Logger = badgerLogger{b.opt.Log, b.stuck}
+	o.SyncWrites, o.Logger = b.opt.Sync, badgerLogger{b.opt.Log, b.stuck}
 	o.BypassLockGuard = true // badgerDir holds the lock, across reopenings too
 	o.MetricsEnabled, o.DetectConflicts = false, false
 	o.MemTableSize, o.NumMemtables = badgerMemtable, 1
 	o.ValueThreshold, o.ValueLogFileSize = badgerMaxValue, 1<<20
-	o.Compression, o.ChecksumVerificationMode = options.Snappy, options.OnBlockRead
-	o.BlockCacheSize = max(b.opt.CacheBytes, 1<<20)
-	// A compaction has a dozen tables in memory, and each table takes a descriptor.
-	o.BaseLevelSize, o.BaseTableSize, o.TableSizeMultiplier = 32<<20, max(1<<20, b.dir.tableBytes/2048), 1
-	o.NumCompactors = compactors
-	o.NumLevelZeroTables, o.NumLevelZeroTablesStall = 1, math.MaxInt32
-	if compactors != badgerResting {
-		o.NumLevelZeroTables, o.NumLevelZeroTablesStall = badgerCrowded/2, 4*badgerCrowded
-	}
-	// With versions of our own, a read sends no message to Badger's oracle.
+	o.Compression, o.BlockCacheSize = options.Snappy, 4<<10 // it wants a cache, though it never reads
+	o.NumCompactors, o.NumLevelZeroTablesStall, o.MaxLevels = 0, math.MaxInt32, badgerLastLevel+1
 	db, err := badger.OpenManaged(o)
 	if err != nil {
 		return fmt.Errorf("opening %s: %w", b.dir.Name(), err)
 	}
 	b.db = db
-	b.version.Store(db.MaxVersion())
-	oldest, _ := b.oldestRead()
-	db.SetDiscardTs(oldest)
 	return b.dir.findLog()
 }
 
@@ -143,139 +145,48 @@ func (b *badgerBackend) shut() error {
 	if db == nil {
 		return nil
 	}
-	b.db, b.down = nil, badger.ErrDBClosed
+	b.db = nil
 	closed := make(chan error, 1)
 	go func() { closed <- db.Close() }()
-	var err error
-	select {
-	case err = <-closed:
-	case err = <-b.stuck: // its log stays for the next open, as after a kill
-	}
-	if err != nil {
+	if err := b.await(closed); err != nil {
 		return fmt.Errorf("closing %s: %w", b.dir.Name(), err)
 	}
 	return b.dir.tidy()
 }
 
-// use keeps db open until the caller releases b.using.
-func (b *badgerBackend) use() error {
-	if b.using.RLock(); b.db == nil {
-		defer b.using.RUnlock()
-		return b.down
+// await gives Badger up if it is stuck. Its logs stay for the next open, as after a kill.
+func (b *badgerBackend) await(done <-chan error) (err error) {
+	select {
+	case err = <-done:
+	case err = <-b.stuck:
+		b.db = nil
 	}
-	return nil
+	return err
 }
 
-func (b *badgerBackend) Prefetch([]string) {}
-
-func (b *badgerBackend) Apply(changes iter.Seq2[string, []byte]) error {
-	if b.headroom.Load() < 0 { // or Compact might never catch up
-		b.tending.Lock()
-		b.headroom.Store(math.MaxInt64)
-		b.tending.Unlock()
-	}
-	defer func() {
-		select {
-		case b.applied <- struct{}{}:
-		default:
-		}
-	}()
-	return b.write(changes)
-}
-
-func (b *badgerBackend) write(changes iter.Seq2[string, []byte]) error {
-	b.writing.Lock()
-	defer b.writing.Unlock()
-	if b.failed != nil {
-		return b.failed
-	}
-	if err := b.use(); err != nil {
-		return err
-	}
-	defer b.using.RUnlock()
-	b.gaps.setWriting(true)
-	defer b.gaps.setWriting(false)
-
-	var txn *badger.Txn
-	var size int64 // of txn in the log, at most
-	for key, value := range changes {
-		if len(value) >= badgerMaxValue || key >= badgerStamp {
-			return fmt.Errorf("cannot store %d bytes under the key %q", len(value), key)
-		}
-		err := badger.ErrTxnTooBig
-		if txn != nil {
-			err = b.stage(txn, key, value)
-		}
-		if errors.Is(err, badger.ErrTxnTooBig) {
-			if err := b.commit(txn, size); err != nil {
-				return err
-			}
-			txn, size = b.db.NewTransactionAt(b.version.Load(), true), 0
-			err = errors.Join(txn.Set([]byte(badgerStamp), []byte{1}), b.stage(txn, key, value))
-		}
-		if err != nil {
-			return err
-		}
-		size += int64(len(key)+len(value)) + badgerEntryOverhead
-	}
-	return b.commit(txn, size)
-}
-
-func (b *badgerBackend) stage(txn *badger.Txn, key string, value []byte) error {
-	if value == nil {
-		b.deleted.Add(1)
-		return txn.Delete([]byte(key))
-	}
-	b.gaps.fill(key)
-	return txn.Set([]byte(key), value)
-}
-
-func (b *badgerBackend) commit(txn *badger.Txn, size int64) error {
-	if txn == nil {
-		return nil
-	}
-	if err := b.dir.claimLog(size); err != nil {
-		return err
-	}
-	err := txn.CommitAt(b.version.Load()+1, nil)
-	if err == nil {
-		err = b.dir.followLog(size)
-	}
-	if err != nil {
-		b.failed = fmt.Errorf("committing to %s: %w", b.dir.Name(), err)
-		return b.failed
-	}
-	b.version.Add(1)
-	b.headroom.Add(-size)
-	return nil
-}
-
-// Close must follow the closing of every snapshot.
 func (b *badgerBackend) Close() error {
 	b.stop()
 	b.workers.Wait()
 	b.tending.Lock()
 	defer b.tending.Unlock()
-	if b.littered() && b.size() < badgerQuickCompaction {
+	if b.littered() && b.levels().all().size() < badgerQuickCompaction {
 		b.report(b.compact(context.Background()))
 	}
-	if !b.exclude(context.Background()) {
-		return fmt.Errorf("closing %s: %w", b.dir.Name(), errBadgerBusy)
-	}
+	b.writing.Lock()
 	defer b.writing.Unlock()
-	defer b.using.Unlock()
-	if b.db != nil && !b.opt.ReadOnly && errors.Is(b.dir.roomForTable(), syscall.ENOSPC) {
-		// Closing would end in SIGBUS. Its log stays for the next open, as after a kill.
-		b.db, b.down = nil, badger.ErrDBClosed
+	if errors.Is(b.dir.roomForTable(), syscall.ENOSPC) {
+		b.db = nil // Closing would end in SIGBUS. Its log stays for the next open, as after a kill.
 	}
+	b.failed = badger.ErrDBClosed
+	b.show(nil)
 	return errors.Join(b.shut(), b.dir.Close())
 }
 
 // badgerLogger passes on Badger's errors. The rest is advice on tuning.
 type badgerLogger struct {
 	log *slog.Logger
-	// Badger retries a failed flush for ever, and Close waits for it. Whoever listens
-	// here gets the error instead, and that database never writes again.
+	// Badger retries a failed flush for ever, and Close and commits wait for it. Whoever
+	// listens here gets the error instead, and that database never writes again.
 	stuck chan<- error
 }
 

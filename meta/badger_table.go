@@ -1,164 +1,121 @@
 package meta
 
 import (
-	"context"
 	"encoding/binary"
 	"errors"
 	"io/fs"
 	"os"
+	"runtime/debug"
 	"slices"
-	"sync"
-	"sync/atomic"
+	"sort"
 
-	"github.com/dgraph-io/badger/v4"
 	"github.com/dgraph-io/badger/v4/fb"
 	"github.com/dgraph-io/badger/v4/pb"
 	"github.com/dgraph-io/badger/v4/y"
 	"github.com/klauspost/compress/s2"
+	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/qssfs/qssfs/internal/codec"
 )
 
-// badgerTables stands between reads and the tables that are not known to be
-// good, because Badger takes a bad block for a missing key or the end of a scan.
-type badgerTables struct {
-	suspects atomic.Pointer[[]*badgerSuspect] // unverified or damaged; never changed in place
-}
-
-type badgerSuspect struct {
-	keys   keyRange
-	damage func() []badgerDamage // reads the table, once
-}
-
-type badgerDamage struct {
-	keys keyRange
-	err  error
-}
-
-// between is the range from one versioned key through another.
-func between(first, last []byte) keyRange {
-	return keyRange{string(y.ParseKey(first)), string(y.ParseKey(last)) + "\x00"}
-}
-
-// distrust has each of tables verified before its keys are next read.
-func (t *badgerTables) distrust(dir *badgerDir, tables []badger.TableInfo) {
-	suspects := suspectTables(dir, tables)
-	t.suspects.Store(&suspects)
-}
-
-func suspectTables(dir *badgerDir, tables []badger.TableInfo) (suspects []*badgerSuspect) {
-	for _, info := range tables {
-		keys := between(info.Left, info.Right)
-		suspects = append(suspects, &badgerSuspect{keys, sync.OnceValue(func() []badgerDamage {
-			return checkTable(dir.tablePath(info.ID), keys)
-		})})
-	}
-	return suspects
-}
-
-// sound returns how far keys can be read, and the damage that lies there if
-// that is short of their end.
-func (t *badgerTables) sound(keys keyRange) (end string, err error) {
-	old := t.suspects.Load()
-	var cleared []*badgerSuspect
-	for _, table := range *old {
-		if !table.keys.overlaps(keys) {
-			continue
-		}
-		if len(table.damage()) == 0 {
-			cleared = append(cleared, table)
-		}
-		for _, damage := range table.damage() {
-			if damage.keys.overlaps(keys) {
-				keys.to, err = max(keys.from, damage.keys.from), &GapError{Range{damage.keys.from, damage.keys.to}, damage.err}
-			}
-		}
-	}
-	if cleared != nil {
-		rest := slices.DeleteFunc(slices.Clone(*old), func(s *badgerSuspect) bool { return slices.Contains(cleared, s) })
-		t.suspects.CompareAndSwap(old, &rest)
-	}
-	return keys.to, err
-}
-
-// settle verifies suspects, which must include every table in doubt, and from
-// then on doubts only the damaged ones.
-func (t *badgerTables) settle(ctx context.Context, suspects []*badgerSuspect) (err error) {
-	var damaged []*badgerSuspect
-	for _, table := range suspects {
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-		if damage := table.damage(); len(damage) > 0 {
-			damaged, err = append(damaged, table), errors.Join(err, damage[0].err)
-		}
-	}
-	t.suspects.Store(&damaged)
-	return err
-}
-
-// tableFile reads a table without Badger, whose own check panics on a bad
-// block. The layout, with big-endian lengths:
+// badgerTable reads one of Badger's tables. Badger's own reader takes a bad block
+// for a missing key, and trusts the index for as long as the table is open.
 //
-//	table  blocks | index | index length u32 | seal
-//	block  Snappy of: entries | seal
-//	seal   protobuf of a CRC-32C | its length u32
-type tableFile struct {
-	*os.File
-	index         *fb.TableIndex
-	packed, plain []byte
+//	table  blocks | index | index length | seal
+//	block  Snappy of: entries | their offsets, native u32 | their number | seal
+//	entry  bytes shared with the first key, other bytes, native u16 | those | y.ValueStruct
+//	seal   protobuf of a CRC-32C | its length
+//
+// Lengths and numbers are big-endian u32. A key ends in its version, newest first.
+type badgerTable struct {
+	path        string
+	mapped      []byte
+	id          uint64
+	size, count int64 // in bytes, in entries
+	first, last string
+	// The versions that it spans. oldest holds only at level 0, where the last
+	// entry is the stamp of the first transaction.
+	oldest, newest uint64
+
+	// The index stays in the file, where it can rot. So each part that is used is
+	// compared with a sum taken when the whole was verified.
+	index      *fb.TableIndex
+	placeSums  []uint32
+	filter     []byte
+	filterSums []uint32
+	probes     byte
 }
 
-// maxSeal is above the length of any seal, and the index length before it.
-const maxSeal = 32
+// filterStretch is how many bytes of a Bloom filter share a sum.
+const filterStretch = 128
 
-func openTableFile(path string) (*tableFile, error) {
+// openBadgerTable verifies the index and the last block. Badger reads the same as it
+// opens, and panics on some damage.
+func openBadgerTable(path string, id uint64) (*badgerTable, error) {
 	f, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, codec.Corruptf("the table %s is missing", path)
-	}
-	if err != nil {
+	} else if err != nil {
 		return nil, err
 	}
-	t := &tableFile{File: f}
-	if err := t.readIndex(); err != nil {
-		return nil, errors.Join(err, f.Close())
+	t := &badgerTable{path: path, id: id}
+	info, err := f.Stat()
+	if err == nil && info.Size() > 0 {
+		t.size = info.Size()
+		t.mapped, err = unix.Mmap(int(f.Fd()), 0, int(t.size), unix.PROT_READ, unix.MAP_SHARED)
 	}
+	if err = errors.Join(err, f.Close()); err == nil && !survives(t.sumIndex) {
+		err = t.badIndex()
+	}
+	var end badgerBlock
+	if err == nil {
+		end, err = t.block(len(t.placeSums) - 1)
+	}
+	if err != nil {
+		t.close()
+		return nil, err
+	}
+	row := end.row(end.len() - 1)
+	t.last, t.oldest = row.key, row.version
 	return t, nil
 }
 
-func (t *tableFile) readIndex() error {
-	info, err := t.Stat()
-	if err != nil {
-		return err
+func (t *badgerTable) close() { _ = unix.Munmap(t.mapped) } // fails only if it is not mapped
+
+// survives runs read on a mapping, which damage can make fault, or index out of range.
+func survives(read func() bool) (good bool) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() { _ = recover() }()
+	return read()
+}
+
+func (t *badgerTable) badIndex() error {
+	return codec.Corruptf("the table %s has a bad index", t.path)
+}
+
+func (t *badgerTable) sumIndex() bool {
+	rest, sum, ok := cutSeal(t.mapped)
+	if !ok {
+		return false
 	}
-	bad := codec.Corruptf("the table %s has a bad index", t.Name())
-	tail := make([]byte, maxSeal)
-	if info.Size() < maxSeal {
-		return bad
-	}
-	if _, err := t.ReadAt(tail, info.Size()-maxSeal); err != nil {
-		return err
-	}
-	tail, sum, ok := cutSeal(tail)
-	if !ok || len(tail) < 4 {
-		return bad
-	}
-	end := info.Size() - maxSeal + int64(len(tail)) - 4
-	size := int64(binary.BigEndian.Uint32(tail[len(tail)-4:]))
-	if size == 0 || size > end {
-		return bad
-	}
-	index := make([]byte, size)
-	if _, err := t.ReadAt(index, end-size); err != nil {
-		return err
-	}
+	end := len(rest) - 4
+	index := rest[end-int(binary.BigEndian.Uint32(rest[end:])) : end]
 	if codec.Checksum(0, index) != sum {
-		return bad
+		return false
 	}
 	t.index = fb.GetRootAsTableIndex(index, 0)
-	return nil
+	t.placeSums = make([]uint32, t.index.OffsetsLength())
+	for i := range t.placeSums {
+		t.placeSums[i] = t.place(i).sum
+	}
+	filter := t.index.BloomFilterBytes()
+	t.filter, t.probes = filter[:len(filter)-1], filter[len(filter)-1]
+	for stretch := range slices.Chunk(t.filter, filterStretch) {
+		t.filterSums = append(t.filterSums, codec.Checksum(0, stretch))
+	}
+	t.first, t.newest, t.count = string(t.place(0).first), t.index.MaxVersion(), int64(t.index.KeyCount())
+	return true
 }
 
 func cutSeal(data []byte) (rest []byte, sum uint32, ok bool) {
@@ -174,52 +131,121 @@ func cutSeal(data []byte) (rest []byte, sum uint32, ok bool) {
 	return data[:start], uint32(seal.Sum), true
 }
 
-func (t *tableFile) block(i int) (block fb.BlockOffset) {
-	t.index.Offsets(&block, i)
-	return block
+// blockPlace is an entry of the index. It may be used only within survives.
+type blockPlace struct {
+	first             []byte
+	offset, size, sum uint32
 }
 
-func (t *tableFile) checkBlock(i int) error {
-	block := t.block(i)
-	t.packed = slices.Grow(t.packed[:0], int(block.Len()))[:block.Len()]
-	if _, err := t.ReadAt(t.packed, int64(block.Offset())); err != nil {
-		return codec.Corruptf("the table %s is unreadable at byte %d: %v", t.Name(), block.Offset(), err)
-	}
-	if size, err := s2.DecodedLen(t.packed); err == nil && size <= 4*badgerMaxValue {
-		t.plain, err = s2.Decode(t.plain[:cap(t.plain)], t.packed)
-		if entries, sum, ok := cutSeal(t.plain); err == nil && ok && codec.Checksum(0, entries) == sum {
-			return nil
+func (t *badgerTable) place(i int) blockPlace {
+	var b fb.BlockOffset
+	t.index.Offsets(&b, i)
+	first, offset, size := y.ParseKey(b.KeyBytes()), b.Offset(), b.Len()
+	return blockPlace{first, offset, size, codec.Checksum(offset+size*0x9e3779b1, first)}
+}
+
+// lacks is the negation of y.Filter.MayContain, but believes only a verified zero.
+func (t *badgerTable) lacks(hash uint32) bool {
+	return survives(func() bool { return t.filterLacks(hash) })
+}
+
+func (t *badgerTable) filterLacks(hash uint32) bool {
+	for step, left := hash>>17|hash<<15, t.probes; left > 0; hash, left = hash+step, left-1 {
+		if bit := hash % uint32(8*len(t.filter)); t.filter[bit/8]&(1<<(bit%8)) == 0 {
+			i := int(bit / 8 / filterStretch)
+			stretch := t.filter[i*filterStretch : min((i+1)*filterStretch, len(t.filter))]
+			return codec.Checksum(0, stretch) == t.filterSums[i]
 		}
 	}
-	return codec.Corruptf("the table %s has a bad block at byte %d", t.Name(), block.Offset())
+	return false
 }
 
-// checkTableEnd verifies what Badger reads as it opens a table, the index and
-// the last block, and returns the table's newest version and its size.
-func checkTableEnd(path string) (version uint64, size int64, err error) {
-	t, err := openTableFile(path)
-	if err != nil {
-		return 0, 0, err
+// find returns the last block that starts before key, or else the first.
+func (t *badgerTable) find(key string) (block int, err error) {
+	if !survives(func() bool {
+		good := true
+		block = sort.Search(len(t.placeSums)-1, func(i int) bool {
+			p := t.place(i + 1)
+			good = good && p.sum == t.placeSums[i+1]
+			return string(p.first) >= key
+		})
+		return good
+	}) {
+		return 0, t.badIndex()
 	}
-	return t.index.MaxVersion(), int64(t.index.OnDiskSize()), errors.Join(t.checkBlock(t.index.OffsetsLength()-1), t.Close())
+	return block, nil
 }
 
-// checkTable returns the parts of a table that cannot be read, in order.
-func checkTable(path string, keys keyRange) (damage []badgerDamage) {
-	t, err := openTableFile(path)
-	if err != nil {
-		return []badgerDamage{{keys, err}}
-	}
-	defer func() { _ = t.Close() }() // only read
-	for i, n := 0, t.index.OffsetsLength(); i < n; i++ {
-		if err := t.checkBlock(i); err != nil {
-			this, next := t.block(i), t.block(min(i+1, n-1))
-			lost := between(this.KeyBytes(), next.KeyBytes())
-			if i == n-1 {
-				lost.to = keys.to
+// keysOf returns what a block may hold: the versions of a key can lie in two.
+func (t *badgerTable) keysOf(block int) Range {
+	keys := Range{t.first, t.last + "\x00"}
+	survives(func() bool { // with a bad index, any of the table's
+		if p := t.place(block); p.sum == t.placeSums[block] {
+			keys.From = string(p.first)
+		}
+		if block+1 < len(t.placeSums) {
+			if p := t.place(block + 1); p.sum == t.placeSums[block+1] {
+				keys.To = string(p.first) + "\x00"
 			}
-			damage = append(damage, badgerDamage{lost, err})
 		}
+		return true
+	})
+	return keys
+}
+
+func (t *badgerTable) block(i int) (block badgerBlock, err error) {
+	var p blockPlace
+	if !survives(func() bool { p = t.place(i); return p.sum == t.placeSums[i] }) {
+		return nil, t.badIndex()
 	}
-	return damage
+	if !survives(func() bool { block = unpackBlock(t.mapped[p.offset:][:p.size]); return block != nil }) {
+		return nil, codec.Corruptf("the table %s has a bad block at byte %d", t.path, p.offset)
+	}
+	return block, nil
+}
+
+// badgerBlock is a verified block, less its seal.
+type badgerBlock []byte
+
+// unpackBlock returns nil for a bad block.
+func unpackBlock(packed []byte) badgerBlock {
+	if size, err := s2.DecodedLen(packed); err != nil || size > 4*badgerMaxValue {
+		return nil
+	}
+	plain, err := s2.Decode(nil, packed)
+	if block, sum, ok := cutSeal(plain); err == nil && ok && len(block) > 0 && codec.Checksum(0, block) == sum {
+		return block
+	}
+	return nil
+}
+
+func (b badgerBlock) len() int { return int(binary.BigEndian.Uint32(b[len(b)-4:])) }
+
+// entry appends an entry's versioned key to buf, and returns the rest of it too.
+func (b badgerBlock) entry(i int, buf []byte) (key, rest []byte) {
+	end := len(b) - 4 - 4*b.len()
+	offsets := b[end+4*i : len(b)-4]
+	if len(offsets) > 4 {
+		end = int(binary.NativeEndian.Uint32(offsets[4:]))
+	}
+	entry := b[binary.NativeEndian.Uint32(offsets):end:end]
+	shared, own := int(binary.NativeEndian.Uint16(entry)), int(binary.NativeEndian.Uint16(entry[2:]))
+	return append(append(buf, b[4:4+shared]...), entry[4:4+own]...), entry[4+own:]
+}
+
+// find returns the first entry that is not before key.
+func (b badgerBlock) find(key string) int {
+	return sort.Search(b.len(), func(i int) bool {
+		found, _ := b.entry(i, make([]byte, 0, 64))
+		return string(y.ParseKey(found)) >= key
+	})
+}
+
+func (b badgerBlock) row(i int) badgerRow {
+	key, rest := b.entry(i, make([]byte, 0, 64))
+	var stored y.ValueStruct
+	if stored.Decode(rest); stored.Meta&badgerDeleted != 0 {
+		stored.Value = nil
+	}
+	return badgerRow{key: string(y.ParseKey(key)), value: stored.Value, version: y.ParseTs(key)}
 }

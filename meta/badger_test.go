@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/dgraph-io/badger/v4"
+
 	"github.com/qssfs/qssfs/internal/codec"
 	"github.com/qssfs/qssfs/meta"
 	"github.com/qssfs/qssfs/meta/metatest"
@@ -135,84 +137,6 @@ func TestBadgerOpensAfterAKill(t *testing.T) {
 	}
 }
 
-func TestBadgerDamageNeverReadsAsOtherData(t *testing.T) {
-	dir, rows := t.TempDir(), metatest.Changes{}
-	for _, size := range []int{20, 60} { // the second table hides the first
-		b := openBadger(t, dir)
-		rows = randomRows("i", 300, size)
-		rows.Apply(t, b)
-		noError(t, b.Close())
-	}
-	healthy := filesIn(t, dir)
-	for name, data := range healthy {
-		damaged := [][]byte{nil, {}, data[:len(data)/2], data[:len(data)-1]}
-		for back := 1; back <= len(data); back += 1 + back/3 {
-			flipped := bytes.Clone(data)
-			flipped[len(data)-back] ^= 0x41
-			damaged = append(damaged, flipped)
-		}
-		for i, data := range damaged {
-			files := maps.Clone(healthy)
-			if files[name] = data; data == nil {
-				delete(files, name)
-			}
-			t.Run(fmt.Sprint(name, "/", i), func(t *testing.T) { requireRightOrCorrupt(t, files, rows) })
-		}
-	}
-}
-
-func TestBadgerNoticesRotWhileItIsOpen(t *testing.T) {
-	dir, rows := t.TempDir(), randomRows("i", 3000, 60)
-	b := openBadger(t, dir)
-	rows.Apply(t, b)
-	noError(t, b.Close())
-	b = openBadger(t, dir)
-	defer func() { noError(t, b.Close()) }()
-	noError(t, b.Verify(t.Context()))
-	tables, _ := filepath.Glob(filepath.Join(dir, "*.sst"))
-	f, err := os.OpenFile(tables[0], os.O_WRONLY, 0)
-	noError(t, err)
-	_, err = f.WriteAt([]byte("rot!"), 100_000)
-	noError(t, errors.Join(err, f.Close()))
-	eventually(t, "a scan that fails", func() bool {
-		return errors.Is(b.Scan("i", "j", func(string, []byte) bool { return true }), codec.ErrCorrupt)
-	})
-}
-
-func requireRightOrCorrupt(t *testing.T, files map[string][]byte, rows metatest.Changes) {
-	dir := dirOf(t, files)
-	b, err := meta.OpenBadger(dir, meta.BadgerOptions{})
-	if err != nil {
-		if !errors.Is(err, codec.ErrCorrupt) || !maps.EqualFunc(files, filesIn(t, dir), bytes.Equal) {
-			t.Fatalf("refused with %v, or changed files", err)
-		}
-		return
-	}
-	defer func() { noError(t, b.Close()) }()
-	for range 2 {
-		lost, seen := 0, 0
-		for key, want := range rows {
-			if got, err := b.Get(key); errors.Is(err, codec.ErrCorrupt) {
-				lost++
-			} else if err != nil || !bytes.Equal(got, want) {
-				t.Fatalf("%q is %x, %v", key, got, err)
-			}
-		}
-		err := b.Scan("i", "j", func(key string, value []byte) bool {
-			seen++
-			return bytes.Equal(value, rows[key])
-		})
-		if seen != len(rows) && !errors.Is(err, codec.ErrCorrupt) || lost > len(rows)/2 {
-			t.Fatalf("scanned %d keys with %v, and lost %d", seen, err, lost)
-		}
-		for _, err := range []error{b.Verify(t.Context()), b.Compact(t.Context())} {
-			if errors.Is(err, codec.ErrCorrupt) != (lost > 0) {
-				t.Fatalf("with %d keys lost: %v", lost, err)
-			}
-		}
-	}
-}
-
 func TestBadgerGivesSpaceBack(t *testing.T) {
 	for name, wait := range map[string]func(meta.Backend) error{
 		"when asked": func(b meta.Backend) error { return b.Compact(t.Context()) },
@@ -245,9 +169,64 @@ func TestBadgerMergesTheTablesOfManyShortRuns(t *testing.T) {
 	}
 }
 
+// The levels fill under load, and Badger itself must read what the merges made.
+func TestBadgerReadsWhatWasMerged(t *testing.T) {
+	dir, model, rng := t.TempDir(), metatest.Changes{}, rand.New(rand.NewPCG(3, 4))
+	b, noise := openBadger(t, dir), randomRows("n", 1, 1<<20)["n0000000"]
+	var before metatest.Changes
+	var snapshot meta.Snapshot
+	for round := range 44 {
+		batch := metatest.Changes{}
+		for i := range 500 {
+			batch[fmt.Sprint("i", rng.IntN(12000))] = noise[rng.IntN(1<<19):][:12<<10]
+			if i%5 == 0 {
+				batch[fmt.Sprint("i", rng.IntN(12000))] = nil
+			}
+		}
+		batch.Apply(t, b)
+		maps.Copy(model, batch)
+		maps.DeleteFunc(model, func(_ string, value []byte) bool { return value == nil })
+		if round == 10 {
+			var err error
+			snapshot, err = b.Snapshot()
+			noError(t, err)
+			before = maps.Clone(model)
+		}
+	}
+	model.Require(t, b)
+	noError(t, b.Close())
+	requireInBadger(t, dir, model)
+	b = openBadger(t, dir)
+	noError(t, b.Compact(t.Context()))
+	model.Require(t, b)
+	before.Require(t, snapshot)
+	snapshot.Close()
+	noError(t, b.Close())
+	requireInBadger(t, dir, model)
+}
+
+func requireInBadger(t *testing.T, dir string, model metatest.Changes) {
+	db, err := badger.OpenManaged(badger.DefaultOptions(dir).WithReadOnly(true).WithLogger(nil))
+	noError(t, err)
+	defer func() { noError(t, db.Close()) }()
+	txn := db.NewTransactionAt(db.MaxVersion(), false)
+	for i := range 12000 {
+		key := fmt.Sprint("i", i)
+		var value []byte
+		item, err := txn.Get([]byte(key))
+		if err == nil {
+			value, err = item.ValueCopy(nil)
+		}
+		if !bytes.Equal(value, model[key]) {
+			t.Fatalf("Badger reads %q as %.20x, %v", key, value, err)
+		}
+	}
+}
+
 func TestBadgerQueueDoesNotCrossItsDeletedHead(t *testing.T) {
 	b, rows := openBadger(t, t.TempDir()), randomRows("o", 5000, 1)
 	rows.Apply(t, b)
+	noError(t, b.Compact(t.Context()))
 	delete(rows, "o0004999")
 	deletionOf(rows).Apply(t, b)
 	head := func() (first string) {

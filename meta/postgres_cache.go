@@ -226,3 +226,8 @@ func (c *rangeCache) shrink() {
 		}
 	}
 }
+
+// keyRange is the keys in [from, to).
+type keyRange struct{ from, to string }
+
+func (r keyRange) has(key string) bool { return r.from <= key && key < r.to }

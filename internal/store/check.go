@@ -97,7 +97,6 @@ func (s *Store) check(ctx context.Context, progress func(done, total uint64)) (*
 	}
 	c := s.newChecker(ctx)
 	c.progress = progress
-	// Before the snapshot, which would hold up a compaction that this waits for.
 	if err := c.unlessDamage(s.db.Backend().Verify(ctx)); err != nil {
 		return nil, err
 	}
