@@ -72,6 +72,9 @@ func expand(raw, stored []byte) error {
 	return nil
 }
 
+// minSampled is the smallest block that is worth a frame of its own.
+const minSampled = 16 << 10
+
 // incompressible guesses, from a sample, that a large block is not worth the
 // compressor's time: its bytes are evenly spread, and not in a short cycle.
 func incompressible(block []byte) bool {
@@ -80,7 +83,7 @@ func incompressible(block []byte) bool {
 		// The squared counts of 1,024 random bytes sum to 5,116, give or take 90.
 		evenSpread = 5600
 	)
-	if len(block) < MinBlock {
+	if len(block) < minSampled {
 		return false
 	}
 	var counts [256]int32
@@ -93,5 +96,5 @@ func incompressible(block []byte) bool {
 	for _, n := range counts {
 		squares += n * n
 	}
-	return squares < evenSpread && !bytes.Contains(block[8:MinBlock/2+16], block[:8])
+	return squares < evenSpread && !bytes.Contains(block[8:minSampled/2+16], block[:8])
 }

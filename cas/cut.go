@@ -3,13 +3,13 @@ package cas
 // The bounds of a block. Only the end of a file or of a container's member, and
 // framing, are shorter than MinBlock.
 const (
-	MinBlock = 16 << 10
+	MinBlock = 44 << 10
 	MaxBlock = 256 << 10
 )
 
 // CutterName identifies the cut points. Another choice of them would still read
 // the store, but match little of what is in it.
-const CutterName = "jc-v1.1.0/16/64/256+tar1"
+const CutterName = "42+jc-v1.1.0/2/8/214+tar1"
 
 // Cut is the next Len bytes of a stream.
 type Cut struct {

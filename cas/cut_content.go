@@ -8,10 +8,16 @@ import (
 	_ "github.com/PlakarKorp/go-cdc-chunkers/chunkers/jc" // registers chunkerName
 )
 
-const chunkerName = "jc-v1.1.0"
+const (
+	chunkerName = "jc-v1.1.0"
+	// The chunker is shown only what follows a block's first lead bytes, so blocks
+	// vary little in size. A byte is likelier to lie in a large block than in a small
+	// one, and reading or changing it costs the whole block.
+	lead = 42 << 10
+)
 
 var (
-	chunkerOptions = &chunkers.ChunkerOpts{MinSize: MinBlock, NormalSize: 64 << 10, MaxSize: MaxBlock}
+	chunkerOptions = &chunkers.ChunkerOpts{MinSize: MinBlock - lead, NormalSize: 8 << 10, MaxSize: MaxBlock - lead}
 	chunker        = sliceChunker()
 	zeroBlock      [MaxBlock]byte
 )
@@ -36,7 +42,7 @@ func cutContent(data []byte, final bool) int {
 	n := len(data)
 	// Zeros hold no cut point, and the algorithm would visit each of them.
 	if n > MinBlock && !isZero(data[MinBlock:]) {
-		n = chunker.Algorithm(chunkerOptions, data, n)
+		n = lead + chunker.Algorithm(chunkerOptions, data[lead:], n-lead)
 	}
 	if n == len(data) && n < MaxBlock && !final {
 		return 0

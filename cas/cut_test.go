@@ -2,6 +2,8 @@ package cas
 
 import (
 	"bytes"
+	"errors"
+	"io"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -56,8 +58,8 @@ func lengths(cuts []Cut) (list []int) {
 // New cut points need a new CutterName: stored data would stop matching.
 func TestCutPointsArePinned(t *testing.T) {
 	want := []int{
-		16565, 18241, 50970, 16741, 154949, 85460, 51252, 18008, 190604, 16574, 17036,
-		17153, 17729, 18069, 17329, 17101, 16653, 83491, 51565, 50128, 16872, 106086,
+		45241, 45114, 45882, 51593, 50049, 52530, 81566, 49911, 52046, 45100, 54655,
+		45677, 49326, 45687, 68933, 52846, 50825, 45317, 51666, 49526, 15086,
 	}
 	if got := lengths(cutWhole(seededBytes(1, 1<<20))); !slices.Equal(got, want) {
 		t.Errorf("got %#v", got)
@@ -67,11 +69,17 @@ func TestCutPointsArePinned(t *testing.T) {
 func TestContentIsCutAsTheLibraryCutsIt(t *testing.T) {
 	data := slices.Concat(seededBytes(2, 1<<20), make([]byte, 1<<20), bytes.Repeat([]byte("ab"), 300<<10),
 		seededBytes(3, 100<<10), make([]byte, 400<<10))
-	c, err := chunkers.NewChunker("jc-v1.1.0", bytes.NewReader(data), &chunkers.ChunkerOpts{MinSize: 16 << 10, NormalSize: 64 << 10, MaxSize: 256 << 10})
-	noError(t, err)
 	var want []int
-	noError(t, c.Split(func(_, length uint, _ []byte) error { want = append(want, int(length)); return nil }))
-	want = slices.DeleteFunc(want, func(n int) bool { return n == 0 }) // Split may end with an empty piece
+	for rest := data; len(rest) > 0; rest = rest[want[len(want)-1]:] {
+		skipped := min(len(rest), 42<<10)
+		c, err := chunkers.NewChunker("jc-v1.1.0", bytes.NewReader(rest[skipped:]), &chunkers.ChunkerOpts{MinSize: 2 << 10, NormalSize: 8 << 10, MaxSize: 214 << 10})
+		noError(t, err)
+		chunk, err := c.Next()
+		if !errors.Is(err, io.EOF) {
+			noError(t, err)
+		}
+		want = append(want, skipped+len(chunk))
+	}
 	if got := lengths(cutWhole(data)); !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}

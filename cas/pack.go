@@ -38,14 +38,6 @@ func (f Frame) holds(ref Ref) bool {
 	return ref.Offset >= f.Start && uint64(ref.Offset)+uint64(ref.Size) <= uint64(f.Start)+uint64(f.Size)
 }
 
-// narrowedTo returns the least of the frame that must be read to get a block of it.
-func (f Frame) narrowedTo(ref Ref) Frame {
-	if f.Stored != f.Size || !f.holds(ref) {
-		return f
-	}
-	return Frame{Start: ref.Offset, Size: ref.Size, At: f.At + ref.Offset - f.Start, Stored: ref.Size}
-}
-
 func (f *Frame) layout(c *codec.Codec) {
 	codec.U32(c, &f.Start)
 	codec.U32(c, &f.Size)

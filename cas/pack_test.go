@@ -17,7 +17,7 @@ func TestOnlyNoiseSkipsTheCompressor(t *testing.T) {
 		return data
 	}
 	for range 500 {
-		if !incompressible(noise(MinBlock)) {
+		if !incompressible(noise(minSampled)) {
 			t.Fatal("noise went to the compressor")
 		}
 	}

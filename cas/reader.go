@@ -142,11 +142,7 @@ type located struct {
 func (r *Reader) claim(refs []Ref, verify bool) ([]located, []*span) {
 	found := make([]located, len(refs))
 	for i, ref := range refs {
-		// Many blocks in one read may be scattered, as overwrites leave them. The rest of
-		// a raw frame is then not worth reading.
-		if found[i] = r.locate(ref); len(refs) > neighbourFrames {
-			found[i].place = found[i].place.narrowedTo(ref)
-		}
+		found[i] = r.locate(ref)
 	}
 	spans := r.cache.claim(refs, found)
 	missed := 0

@@ -19,7 +19,7 @@ const (
 	// request mostly comes sooner, and waking a thread costs more than serving one.
 	pollFor = 100 * time.Microsecond
 	// stallTime is about the longest that a slow request holds up the next.
-	stallTime = time.Millisecond
+	stallTime = 4 * time.Millisecond
 	// crowdTime is how long after a change of caller the mount counts as shared.
 	crowdTime  = 20 * time.Millisecond
 	maxWorkers = 32

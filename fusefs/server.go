@@ -180,10 +180,18 @@ func (s *Server) panicked(cause any) fuse.Status {
 	return fuse.EIO
 }
 
+// send does not tell the runtime of its call, which never blocks. The caller that it
+// wakes may take the core, and the runtime would then start other threads in its stead.
 func (s *Server) send(to *fuse.InHeader, reply ...[]byte) {
+	parts := make([]unix.Iovec, 0, 32)
+	for i, part := range reply {
+		parts = append(parts, unix.Iovec{Base: unsafe.SliceData(part)})
+		parts[i].SetLen(len(part))
+	}
+	_, _, errno := unix.RawSyscall(unix.SYS_WRITEV, uintptr(s.dev), uintptr(unsafe.Pointer(&parts[0])), uintptr(len(parts)))
 	// ENOENT says that the caller has died; ENODEV, that the mount has.
-	if _, err := unix.Writev(s.dev, reply); err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.ENODEV) {
-		s.opt.Log.Error("the kernel refused a reply", "request", opName(to.Opcode), "cause", err)
+	if errno != 0 && errno != unix.ENOENT && errno != unix.ENODEV {
+		s.opt.Log.Error("the kernel refused a reply", "request", opName(to.Opcode), "cause", errno)
 	}
 }
 

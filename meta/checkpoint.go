@@ -67,9 +67,10 @@ func (db *DB) applyFrozen(prepare, blocks func() error) error {
 	}
 	db.state.Checkpoint = state.Checkpoint
 
+	below := stored(db.backend)
 	db.updateMu.Lock()
 	db.mu.Lock()
-	db.active.below, db.frozen = db.frozen.below, nil
+	db.active.below, db.frozen = below, nil
 	db.mu.Unlock()
 	db.updateMu.Unlock()
 	return db.journal.drop(state.Checkpoint)

@@ -58,9 +58,17 @@ func Format(backend Backend, hdr header.Header, store cas.StoreID, fill func(*Tx
 
 // NewDB returns the backend's metadata, for reading only until Recover is called.
 func NewDB(backend Backend, state State, width cas.Width) *DB {
-	db := &DB{backend: backend, state: state, width: width, active: newOverlay(checked{backend})}
+	db := &DB{backend: backend, state: state, width: width, active: newOverlay(stored(backend))}
 	db.tx.reset()
 	return db
+}
+
+// stored returns a reader of the backend that lasts until a checkpoint next changes it.
+func stored(backend Backend) Reader {
+	if _, changesUnseen := backend.(*Follower); changesUnseen {
+		return checked{backend}
+	}
+	return newRecall(checked{backend})
 }
 
 // Admit checks that a journal's mark and the backend belong together.

@@ -2,17 +2,24 @@ package store
 
 import (
 	"bytes"
+	"cmp"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/qssfs/qssfs/cas"
+	"github.com/qssfs/qssfs/internal/pool"
 	"github.com/qssfs/qssfs/meta"
 )
 
 // A batch is blocks on their way into the store: hashed, matched, and if new added
 // to the open pack. Its blocks stay pinned until it is committed or dropped.
 type batch struct {
-	blocks [][]byte // only until it is done
+	// These two are kept only until it is done.
+	blocks  []newBlock
+	buffers [][]byte
+	held    int // the buffers' size
+
 	edits  []edit
 	source []int // for each edit, the index of its block
 
@@ -21,16 +28,34 @@ type batch struct {
 	pins []*pin
 }
 
+type newBlock struct {
+	data []byte
+	at   uint64 // where its first byte goes in the file
+}
+
 // add appends a block that the edits will be parts of, and returns its index.
-func (b *batch) add(block []byte) int {
-	b.blocks = append(b.blocks, block)
+func (b *batch) add(data []byte, at uint64) int {
+	b.blocks = append(b.blocks, newBlock{data, at})
 	return len(b.blocks) - 1
 }
+
+// put appends a block that lies whole in the file.
+func (b *batch) put(data []byte, at uint64) { b.place(b.add(data, at), 0, len(data), at) }
 
 // place says that length bytes of a block, from offset, lie in the file at at.
 func (b *batch) place(block, offset, length int, at uint64) {
 	b.edits = append(b.edits, edit{at, meta.Extent{Len: uint64(length), Data: uint64(length), Offset: uint32(offset)}})
 	b.source = append(b.source, block)
+}
+
+// hold gives the batch a buffer from the pool that its blocks lie in.
+func (b *batch) hold(buf []byte) { b.buffers, b.held = append(b.buffers, buf), b.held+cap(buf) }
+
+func (b *batch) recycle() {
+	for _, buf := range b.buffers {
+		pool.Put(buf)
+	}
+	b.blocks, b.buffers = nil, nil
 }
 
 var zeros [cas.MaxBlock]byte
@@ -39,12 +64,13 @@ var zeros [cas.MaxBlock]byte
 // that a file lies in its packs in order.
 func (s *Store) ingest(b, before *batch) {
 	defer b.done.Done()
-	var data [][]byte
+	defer b.recycle()
+	var data []newBlock
 	index := make([]int, len(b.blocks))
 	for i, block := range b.blocks {
-		if index[i] = -1; !bytes.Equal(block, zeros[:len(block)]) {
+		if index[i] = -1; !bytes.Equal(block.data, zeros[:len(block.data)]) {
 			index[i] = len(data)
-			data, b.ids = append(data, block), append(b.ids, s.width.Sum(block))
+			data, b.ids = append(data, block), append(b.ids, s.width.Sum(block.data))
 		}
 	}
 	for i := range b.edits {
@@ -54,18 +80,18 @@ func (s *Store) ingest(b, before *batch) {
 			e.Block = b.ids[block]
 		}
 	}
-	b.blocks = nil
 
 	var made []int
 	b.pins, made = s.pins.take(b.ids)
 	missing, err := s.match(b.pins, data, made)
+	slices.SortFunc(missing, func(i, j int) int { return cmp.Compare(data[i].at, data[j].at) })
 	if before != nil {
 		before.done.Wait()
 	}
 	if len(missing) > 0 {
 		s.adding.Lock()
 		for _, i := range missing {
-			b.pins[i].ref = s.packer.Add(b.ids[i], data[i])
+			b.pins[i].ref = s.packer.Add(b.ids[i], data[i].data)
 			b.pins[i].unnamed.Store(true)
 		}
 		s.adding.Unlock()
@@ -78,7 +104,7 @@ func (s *Store) ingest(b, before *batch) {
 
 // match looks for the chosen blocks in the store, and returns those that it does not
 // hold in good order.
-func (s *Store) match(pins []*pin, data [][]byte, chosen []int) (missing []int, err error) {
+func (s *Store) match(pins []*pin, data []newBlock, chosen []int) (missing []int, err error) {
 	ids := make([]cas.BlockID, len(chosen))
 	for k, i := range chosen {
 		ids[k] = pins[i].ref.ID
@@ -117,7 +143,7 @@ func (s *Store) match(pins []*pin, data [][]byte, chosen []int) (missing []int, 
 		reader = reader.Uncached()
 	}
 	reader.Read(refs, false, func(k int, stored []byte, err error) {
-		if i := doubted[k]; err != nil || !bytes.Equal(stored, data[i]) {
+		if i := doubted[k]; err != nil || !bytes.Equal(stored, data[i].data) {
 			pins[i].heals, missing = true, append(missing, i)
 		}
 	})

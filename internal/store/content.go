@@ -22,7 +22,7 @@ type Content struct {
 }
 
 // NewContent returns an empty Content, which the caller must close.
-func (s *Store) NewContent() *Content { return &Content{s: s, writer: writer{s: s}} }
+func (s *Store) NewContent() *Content { return &Content{s: s, writer: writer{queue: queue{s: s}}} }
 
 // Size returns how much has been written.
 func (c *Content) Size() uint64 { return c.size }

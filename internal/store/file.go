@@ -63,7 +63,7 @@ func (s *Store) useFile(ino Ino) *file {
 		if t.files == nil {
 			t.files = map[Ino]*file{}
 		}
-		f = &file{s: s, ino: ino, writer: writer{s: s}}
+		f = &file{s: s, ino: ino, writer: writer{queue: queue{s: s}}}
 		t.files[ino] = f
 	}
 	f.users++

@@ -14,11 +14,11 @@ type patch struct {
 	notes  []cas.Note
 }
 
-// patch waits for the batches, and for their new blocks to reach the host.
-func (w *writer) patch() (p patch, err error) {
+// patch waits for the marked batches, and for their new blocks to reach the host.
+func (q *queue) patch() (p patch, err error) {
 	var unnamed map[cas.BlockID]*pin
 	var all []edit
-	for _, b := range w.batches {
+	for _, b := range q.batches[:q.marked] {
 		b.done.Wait()
 		for i, pinned := range b.pins {
 			if pinned.resolved.Wait(); pinned.err != nil {
@@ -41,7 +41,7 @@ func (w *writer) patch() (p patch, err error) {
 		}
 	}
 	if len(refs) > 0 {
-		p.notes, err = w.s.notes(refs)
+		p.notes, err = q.s.notes(refs)
 	}
 	return p, err
 }

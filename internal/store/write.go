@@ -12,9 +12,10 @@ import (
 // MaxFileSize bounds a file.
 const MaxFileSize = 1 << 50
 
-// A file's writes are committed unasked at these sizes, which bound their memory.
+// A file's writes are committed unasked in steps of these sizes, which bound their
+// memory. Each step waits for the end of the next, by when its blocks are on the disk.
 const (
-	commitBytes = 64 << 20
+	commitBytes = 32 << 20
 	commitEdits = 8192
 )
 
@@ -36,17 +37,10 @@ func (f *file) write(data []byte, at uint64, flags WriteFlags, unprivileged User
 	defer s.writing.RUnlock()
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	w := &f.writer
-	if (w.size >= commitBytes || w.edits >= commitEdits) && len(w.early) == 0 {
-		w.saveCut()
-		if err := f.commit(false); err != nil {
-			return err
-		}
-	} else if w.edits >= 2*commitEdits {
-		if err := f.flush(); err != nil {
-			return err
-		}
+	if err := f.commitIfDue(); err != nil {
+		return err
 	}
+	w := &f.writer
 	d, err := f.admit(len(data), end, flags, unprivileged)
 	if err != nil {
 		if f.draft == nil { // give back any room that was set aside
@@ -78,6 +72,25 @@ func (f *file) write(data []byte, at uint64, flags WriteFlags, unprivileged User
 	f.show(d.shown)
 	s.counters.written.Add(uint64(len(data)))
 	s.chores.drafts.kick()
+	return nil
+}
+
+func (f *file) commitIfDue() error {
+	w := &f.writer
+	switch {
+	case w.size < commitBytes && w.edits < commitEdits:
+		return nil
+	case len(w.early) > 0 && w.edits < 2*commitEdits:
+		return nil // it would pass over them
+	case len(w.early) > 0:
+		return f.flush()
+	}
+	if w.marked > 0 {
+		if err := f.commit(false); err != nil {
+			return err
+		}
+	}
+	w.markCut()
 	return nil
 }
 
@@ -207,7 +220,7 @@ func (f *file) finish() error {
 	return nil
 }
 
-// commit puts the writer's batches in the file. They are all of the draft, or else
+// commit puts the writer's marked batches in the file. They are all of the draft, or else
 // the start of it. With no draft they only store the same bytes in better blocks.
 func (f *file) commit(all bool) error {
 	p, err := f.writer.patch()
@@ -242,10 +255,10 @@ func (f *file) commit(all bool) error {
 	if err != nil {
 		return err
 	}
-	if f.writer.releaseBatches(); all {
+	if f.writer.releaseMarked(); all {
 		f.clean()
 	} else if d != nil {
-		d.growth, d.since = d.growth-grown, time.Now()
+		d.growth, d.since = d.growth-grown, f.writer.markedAt
 		f.show(d.shown)
 	}
 	return nil

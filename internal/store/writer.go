@@ -14,13 +14,6 @@ const (
 	batchSize    = 1 << 20
 	bufferBudget = 24 << 20
 	leanStep     = 32 << 10
-	// A batch smaller than this is not worth a goroutine.
-	backgroundBatch = 128 << 10
-
-	// A container's framing is gathered in blocks of about asideSize, each from at
-	// most asideReach of the stream.
-	asideSize  = 64 << 10
-	asideReach = 8 << 20
 
 	// The kernel may reorder neighbouring writes. This many, that land within
 	// earlyReach past the stream's end, wait for it.
@@ -29,7 +22,7 @@ const (
 
 	// A stream at the end of its file goes on across a gap this short, as zeros.
 	// Sparse copiers seek over even one zero byte.
-	maxGap = cas.MinBlock
+	maxGap = 16 << 10
 )
 
 // writer cuts writes into blocks. A run of writes that each start where the last
@@ -37,10 +30,7 @@ const (
 // flushed: a flush stores the uncut end as it is, but also keeps it, and the real
 // blocks take its place later.
 type writer struct {
-	s       *Store
-	batches []*batch // in the order in which their edits apply
-	size    int      // of the batches
-	edits   int
+	queue
 
 	cutter cas.Cutter
 	cuts   []cas.Cut
@@ -55,18 +45,6 @@ type writer struct {
 	patchy bool
 	early  []earlyWrite // in order of offset
 	held   int          // what the writer has added to Store.buffered
-}
-
-// aside is the block of a container's framing that is being gathered.
-type aside struct {
-	data  []byte
-	runs  []run
-	saved int // how many runs a flush has stored
-}
-
-type run struct {
-	at             uint64
-	offset, length int
 }
 
 type earlyWrite struct {
@@ -110,7 +88,9 @@ func (w *writer) put(at uint64, data []byte) {
 		w.put(end, zeros[:at-end])
 	} else if at != end {
 		w.endStream()
-		w.at = at
+		if w.at = at; w.gathered() >= scatteredBatch || w.lean() {
+			w.start(true)
+		}
 	}
 	w.blank = max(w.blank, at+uint64(len(data)))
 	for len(data) > 0 {
@@ -118,6 +98,7 @@ func (w *writer) put(at uint64, data []byte) {
 		w.buf, data = pool.Append(w.buf, data[:n]), data[n:]
 		if len(w.buf) == batchSize || len(w.buf) >= w.uncut+leanStep && w.lean() {
 			w.cut(false, true)
+			w.start(true)
 		}
 	}
 }
@@ -136,11 +117,10 @@ func (w *writer) forgetStream() {
 	w.cutter, w.aside, w.patchy = cas.Cutter{}, aside{}, false
 }
 
-// cut makes a batch of the blocks whose ends are certain. If more is expected, it
-// is stored beside the writer.
+// cut gathers the blocks whose ends are certain. more says that the stream is flowing.
 func (w *writer) cut(final, more bool) {
 	w.cuts = w.cutter.Cut(w.cuts[:0], w.buf, final)
-	b, used := new(batch), 0
+	b, used := w.gather(), 0
 	for _, c := range w.cuts {
 		data, at := w.buf[used:used+c.Len], w.at+uint64(used)
 		if a := &w.aside; len(a.runs) > 0 && (len(a.data)+c.Len > asideSize && c.Aside || at-a.runs[0].at > asideReach) {
@@ -150,7 +130,7 @@ func (w *writer) cut(final, more bool) {
 		if c.Aside {
 			w.aside.gather(at, data)
 		} else {
-			b.place(b.add(data), 0, c.Len, at)
+			b.put(data, at)
 		}
 		used += c.Len
 	}
@@ -158,7 +138,6 @@ func (w *writer) cut(final, more bool) {
 		w.aside.addTo(b, 0)
 	}
 	if w.uncut = len(w.buf) - used; used == 0 {
-		w.start(b, nil, false)
 		return
 	}
 	spent := w.buf
@@ -167,66 +146,24 @@ func (w *writer) cut(final, more bool) {
 	}
 	w.buf = pool.Append(w.buf, spent[used:])
 	w.at, w.saved = w.at+uint64(used), max(w.saved-used, 0)
-	w.start(b, spent, more && used >= backgroundBatch)
+	b.hold(spent)
 }
 
-func (a *aside) gather(at uint64, data []byte) {
-	if last := len(a.runs) - 1; last >= a.saved && a.runs[last].at+uint64(a.runs[last].length) == at {
-		a.runs[last].length += len(data)
-	} else {
-		a.runs = append(a.runs, run{at, len(a.data), len(data)})
-	}
-	a.data = append(a.data, data...)
-}
-
-// addTo adds the runs from the given one on to a batch, as one block.
-func (a *aside) addTo(b *batch, from int) {
-	if from == len(a.runs) {
-		return
-	}
-	skip := a.runs[from].offset
-	block := b.add(a.data[skip:])
-	for _, r := range a.runs[from:] {
-		b.place(block, r.offset-skip, r.length, r.at)
-	}
-}
-
-// start stores a batch, and then recycles the buffer that its blocks lie in.
-func (w *writer) start(b *batch, spent []byte, background bool) {
-	if len(b.edits) == 0 {
-		pool.Put(spent)
-		return
-	}
-	var before *batch
-	if len(w.batches) > 0 {
-		before = w.batches[len(w.batches)-1]
-	}
-	w.batches, w.size, w.edits = append(w.batches, b), w.size+len(spent), w.edits+len(b.edits)
-	b.done.Add(1)
-	s := w.s
-	if !background {
-		s.ingest(b, before)
-		pool.Put(spent)
-		return
-	}
-	s.workers <- struct{}{}
-	go func() {
-		s.ingest(b, before)
-		pool.Put(spent)
-		<-s.workers
-	}()
-}
-
-// saveCut gets all that has been cut into batches.
+// saveCut gathers all that has been cut.
 func (w *writer) saveCut() {
-	b := new(batch)
 	w.patchy = w.patchy || w.aside.saved > 0 && w.aside.saved < len(w.aside.runs)
-	w.aside.addTo(b, w.aside.saved)
+	w.aside.addTo(w.gather(), w.aside.saved)
 	w.aside.saved = len(w.aside.runs)
-	w.start(b, nil, false)
 }
 
-// save gets all that has been written into batches, and leaves the stream open.
+// markCut marks the batches after getting all that has been cut into them.
+func (w *writer) markCut() {
+	w.saveCut()
+	w.start(true)
+	w.mark()
+}
+
+// save gets all that has been written into marked batches, and leaves the stream open.
 func (w *writer) save() {
 	defer w.weigh()
 	if w.takeEarly(true); w.saved < len(w.buf) {
@@ -234,25 +171,27 @@ func (w *writer) save() {
 	}
 	w.saveCut()
 	if rest := w.buf[w.saved:]; len(rest) > 0 {
-		b := new(batch)
-		b.place(b.add(rest), 0, len(rest), w.at+uint64(w.saved))
+		w.gather().put(rest, w.at+uint64(w.saved))
 		trial := w.cutter
 		w.cuts = trial.Cut(w.cuts[:0], w.buf, true)
 		w.patchy, w.saved = w.patchy || w.cuts[0] != cas.Cut{Len: len(rest)} || w.saved > 0, len(w.buf)
-		w.start(b, nil, false)
 	}
+	w.start(false)
+	w.mark()
 }
 
-// finish gets all that has been written into batches, and ends the stream.
+// finish gets all that has been written into marked batches, and ends the stream.
 func (w *writer) finish() {
 	w.takeEarly(true)
 	w.endStream()
+	w.start(false)
+	w.mark()
 	w.weigh()
 }
 
 // weigh keeps Store.buffered true.
 func (w *writer) weigh() {
-	held := cap(w.buf) + cap(w.aside.data)
+	held := cap(w.buf) + cap(w.aside.data) + w.gathered()
 	for _, e := range w.early {
 		held += cap(e.data)
 	}
@@ -269,16 +208,6 @@ func (w *writer) discard() {
 	}
 	w.early = nil
 	w.forgetStream()
+	w.drop()
 	w.weigh()
-	w.releaseBatches()
-}
-
-// releaseBatches lets go of the batches' blocks.
-func (w *writer) releaseBatches() {
-	for _, b := range w.batches {
-		if b.done.Wait(); w.s.pins.drop(b.ids) {
-			w.s.chores.collect.kick()
-		}
-	}
-	w.batches, w.size, w.edits = nil, 0, 0
 }

@@ -229,7 +229,7 @@ func (c *countingShelf) ReadAt(id cas.Digest, p []byte, off int64) (int, error) 
 	return c.Shelf.ReadAt(id, p, off)
 }
 
-func TestScatteredOverwritesAreReadWithoutTheirNeighbours(t *testing.T) {
+func TestScatteredOverwritesAreReadOnce(t *testing.T) {
 	const page, pages = 4096, 8192
 	r, image := newRig(t, manual), random(1, page*pages)
 	h := r.createFile("image")
@@ -238,15 +238,17 @@ func TestScatteredOverwritesAreReadWithoutTheirNeighbours(t *testing.T) {
 	}
 	r.must(errors.Join(h.Close(), r.publish()))
 	shelf := &countingShelf{Shelf: r.shelf}
-	r.reader = cas.NewReader(cas.ReaderOptions{Shelf: shelf, Packer: r.packer, Width: r.width, Pack: r.publishedPack})
-	p, err := r.planRead(h.ino, 0, 16*page)
-	r.must(err)
-	r.must(p.carryOut(r.reader, true, 0, 16*page, func(parts [][]byte) {
-		if !bytes.Equal(bytes.Join(parts, nil), image[:16*page]) {
-			t.Error("wrong bytes")
-		}
-	}))
-	if n := shelf.read.Load(); n > 16*page*4 {
-		t.Fatalf("%d bytes were read for %d", n, 16*page)
+	r.reader = cas.NewReader(cas.ReaderOptions{Shelf: shelf, Packer: r.packer, Width: r.width, Pack: r.publishedPack, CacheBytes: len(image) / 4})
+	for at := uint64(0); at < page*pages; at += 16 * page {
+		p, err := r.planRead(h.ino, at, at+16*page)
+		r.must(err)
+		r.must(p.carryOut(r.reader, true, at, at+16*page, func(parts [][]byte) {
+			if !bytes.Equal(bytes.Join(parts, nil), image[at:][:16*page]) {
+				t.Error("wrong bytes")
+			}
+		}))
+	}
+	if n := shelf.read.Load(); n > page*pages*3/2 {
+		t.Fatalf("%d bytes were read for %d", n, page*pages)
 	}
 }
