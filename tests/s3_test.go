@@ -130,6 +130,10 @@ func TestS3ServesRclone(t *testing.T) {
 		diff -r src "$MNT/bkt"
 		rclone check --download src q:other
 		rclone purge q:bkt
+		mkdir "$MNT"/other/$'Latin-1 \xe9'
+		echo odd >"$MNT"/other/$'Latin-1 \xe9/\xff'
+		rclone sync --s3-encoding Slash,Dot q:other back
+		diff -r back "$MNT/other"
 		[[ $(ls "$MNT") == other ]]`)
 }
 

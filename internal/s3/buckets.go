@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strings"
 	"syscall"
+	"unicode/utf8"
 
 	"github.com/qssfs/qssfs/internal/store"
 )
@@ -14,14 +15,25 @@ import (
 var errBucketExists = &refusal{http.StatusConflict, "BucketAlreadyOwnedByYou", "the bucket exists already"}
 
 func (c *call) createBucket() error {
-	if err := c.readXML(nil); err != nil { // it can only name a region
-		return err
+	// A client that puts the bucket in the host name sends its objects here, and must
+	// not hear that they were stored. A region is passed over.
+	var request struct {
+		XMLName          xml.Name `xml:"CreateBucketConfiguration"`
+		Location, Bucket *struct{}
+		Tags             []struct{} `xml:"Tags>Tag"`
+	}
+	if err := c.readXML(&request); err != nil {
+		r := refusalOf(err)
+		return r.with("%v; an object needs the path /BUCKET/KEY", r)
+	}
+	if request.Location != nil || request.Bucket != nil || request.Tags != nil {
+		return errNotImplemented.with("directory buckets and tags are not implemented")
 	}
 	if strings.HasPrefix(c.bucket, "_") {
 		return errBucketName.with("names that start with _ are the store's")
 	}
-	if len(c.bucket) > store.MaxName || unfitForXML(c.bucket) || c.bucket == "." || c.bucket == ".." {
-		return errBucketName.with("a bucket's name must be a directory's, with no control character")
+	if len(c.bucket) > store.MaxName || !utf8.ValidString(c.bucket) || strings.ContainsFunc(c.bucket, unfitForXML) || c.bucket == "." || c.bucket == ".." {
+		return errBucketName.with("a bucket's name must be a directory's, in UTF-8 with no control character")
 	}
 	err := c.s.store.CreateBucket(c.bucket)
 	if errors.Is(err, syscall.EEXIST) {
@@ -71,24 +83,29 @@ func (c *call) listBuckets() error {
 	if err != nil {
 		return err
 	}
+	from, err := c.continuation("")
+	if err != nil {
+		return err
+	}
 	names, err := c.s.store.Buckets()
 	if err != nil {
 		return err
 	}
+	// There is no encoding to fall back on here, so a name that XML cannot hold shows with U+FFFD.
 	type bucket struct{ Name, CreationDate string }
 	result := struct {
-		XMLName           xml.Name
-		Owner             *owner
-		Buckets           struct{ Bucket []bucket }
-		ContinuationToken string `xml:",omitempty"`
-	}{XMLName: element("ListAllMyBucketsResult"), Owner: theOwner}
+		XMLName                   xml.Name
+		Owner                     *owner
+		Buckets                   struct{ Bucket []bucket }
+		Prefix, ContinuationToken string `xml:",omitempty"`
+	}{XMLName: element("ListAllMyBucketsResult"), Owner: theOwner, Prefix: c.query.Get("prefix")}
 	listed := &result.Buckets.Bucket
 	for _, name := range names {
-		if name < c.query.Get("continuation-token") || !strings.HasPrefix(name, c.query.Get("prefix")) || unfitForXML(name) {
+		if name < from || !strings.HasPrefix(name, result.Prefix) {
 			continue
 		}
 		if len(*listed) == max(limit, 1) {
-			result.ContinuationToken = name
+			result.ContinuationToken = tokenOf(name)
 			break
 		}
 		if attr, err := c.s.store.StatBucket(name); err == nil {

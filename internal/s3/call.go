@@ -1,14 +1,11 @@
 package s3
 
 import (
-	"bytes"
-	"encoding/xml"
 	"net/http"
 	"net/url"
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
 )
 
 // call is one request and its answer.
@@ -42,9 +39,6 @@ func (c *call) run() (err error) {
 	if err := c.supported(op); err != nil {
 		return err
 	}
-	if !utf8.ValidString(c.r.URL.Path) {
-		return errInvalidURI.with("buckets and keys must be UTF-8")
-	}
 	// net/http sends no "100 Continue" for an empty body, and some releases of
 	// botocore then misread the connection's next answer.
 	if c.r.ContentLength == 0 && c.header("Expect") != "" {
@@ -70,12 +64,13 @@ func parseQuery(raw string) (url.Values, error) {
 	return query, nil
 }
 
-// hoistQuery restores the headers that presigning moved to the query. A checksum there
-// is left out: SDKs put that of an empty body in a URL that is meant for any.
+// hoistQuery restores the headers that presigning moved to the query. The checksum of an
+// empty body is left out: SDKs put it in a URL that is meant for any body.
 func (c *call) hoistQuery() {
 	for name, values := range c.query {
 		if header := http.CanonicalHeaderKey(name); strings.HasPrefix(header, amzPrefix) {
-			if delete(c.query, name); !strings.HasPrefix(header, checksumPrefix) {
+			kind, ok := checksumKinds[checksumIn(header)]
+			if delete(c.query, name); !ok || values[0] != encodeSum(kind.new().Sum(nil)) {
 				c.r.Header[header] = values
 			}
 		}
@@ -131,38 +126,3 @@ func (c *call) durably(err error, status int, document any) error {
 	c.answer(status)
 	return nil
 }
-
-func (c *call) answerXML(status int, document any) error {
-	body := bytes.NewBufferString(xml.Header)
-	if err := xml.NewEncoder(body).Encode(document); err != nil {
-		return err
-	}
-	c.set("Content-Type", "application/xml")
-	c.set("Content-Length", strconv.Itoa(body.Len()))
-	c.answer(status)
-	_, _ = c.w.Write(body.Bytes()) // a client that has gone needs no more
-	return nil
-}
-
-// readXML decodes the request's document, once all of it is verified.
-func (c *call) readXML(document any) error {
-	p, err := c.payload(maxXML)
-	if err != nil {
-		return err
-	}
-	var body bytes.Buffer
-	if _, err := p.copyTo(&body); err != nil || document == nil {
-		return err
-	}
-	if err := xml.Unmarshal(body.Bytes(), document); err != nil {
-		return errMalformedXML.with("the XML is malformed: %v", err)
-	}
-	return nil
-}
-
-// xmlTime is a moment as S3's documents give it. It is cut to the second, so that it
-// agrees with Last-Modified.
-func xmlTime(t time.Time) string { return inRange(t).Format("2006-01-02T15:04:05") + ".000Z" }
-
-// inRange keeps a file's time within the years that clients can parse.
-func inRange(t time.Time) time.Time { return time.Unix(min(max(t.Unix(), 0), 253402300799), 0).UTC() }

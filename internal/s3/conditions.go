@@ -2,7 +2,7 @@ package s3
 
 import (
 	"net/http"
-	"strconv"
+	"net/url"
 	"strings"
 
 	"github.com/qssfs/qssfs/internal/store"
@@ -19,65 +19,61 @@ func matches(list string, a *store.Attr) bool {
 	return false
 }
 
-// readConditions judges an object that is to be read, by the conditions whose headers
-// start with prefix. As in RFC 9110, one on the ETag overrules its like on the time.
-func (c *call) readConditions(prefix string, a *store.Attr) (wanted bool, err error) {
-	since := func(header string) (changed, asked bool) {
-		value := c.header(prefix + header)
-		if value == "" {
-			return false, false
+// conditions are If- headers, by name. As a URL's query they are kept with an upload.
+type conditions url.Values
+
+// conditions returns those of the request whose headers start with prefix.
+func (c *call) conditions(prefix string) (all conditions) {
+	for _, name := range [...]string{"If-Match", "If-None-Match", "If-Modified-Since", "If-Unmodified-Since"} {
+		if value := c.header(prefix + name); value != "" {
+			if all == nil {
+				all = conditions{}
+			}
+			all[name] = []string{value}
 		}
-		t, err := http.ParseTime(value)
-		return inRange(a.Mtime.Time()).After(t), err == nil
 	}
-	if list := c.header(prefix + "If-Match"); list != "" {
-		if !matches(list, a) {
-			return false, errPrecondition
-		}
-	} else if changed, asked := since("If-Unmodified-Since"); asked && changed {
-		return false, errPrecondition
-	}
-	if list := c.header(prefix + "If-None-Match"); list != "" {
-		return !matches(list, a), nil
-	}
-	changed, asked := since("If-Modified-Since")
-	return changed || !asked, nil
+	return all
 }
 
-// writeConditions judges the object that a request would replace or delete, or nil.
-func (c *call) writeConditions(old *store.Attr) error {
-	match, noneMatch := c.header("If-Match"), c.header("If-None-Match")
-	switch {
-	case match != "" && old == nil:
-		return errNoKey
-	case match != "" && !matches(match, old), noneMatch != "" && old != nil && matches(noneMatch, old):
+func (c conditions) get(name string) string { return url.Values(c).Get(name) }
+
+// changedSince passes over a date that is malformed, as RFC 9110 demands.
+func (c conditions) changedSince(name string, a *store.Attr) (changed, asked bool) {
+	if c[name] == nil {
+		return false, false
+	}
+	t, err := http.ParseTime(c.get(name))
+	return inRange(a.Mtime.Time()).After(t), err == nil
+}
+
+// hold judges what reads and writes have in common. Here and in toRead, a condition on
+// the ETag overrules its like on the time.
+func (c conditions) hold(a *store.Attr) error {
+	list := c.get("If-Match")
+	if changed, asked := c.changedSince("If-Unmodified-Since", a); list == "" && asked && changed || list != "" && !matches(list, a) {
 		return errPrecondition
 	}
 	return nil
 }
 
-// byteRange is what one range of a Range header selects.
-type byteRange struct{ from, length uint64 }
+// toRead judges an object that is to be read.
+func (c conditions) toRead(a *store.Attr) (wanted bool, err error) {
+	if list := c.get("If-None-Match"); list != "" {
+		return !matches(list, a), c.hold(a)
+	}
+	changed, asked := c.changedSince("If-Modified-Since", a)
+	return changed || !asked, c.hold(a)
+}
 
-// parseRange returns ok only for a single, well-formed range. It is cut to the size,
-// and is empty if none of it is there.
-func parseRange(header string, size uint64) (r byteRange, ok bool) {
-	spec, isBytes := strings.CutPrefix(header, "bytes=")
-	firstText, lastText, hasDash := strings.Cut(spec, "-")
-	if !isBytes || !hasDash {
-		return r, false
+// toWrite judges the object that would be replaced or deleted, or nil.
+func (c conditions) toWrite(old *store.Attr) error {
+	switch list := c.get("If-None-Match"); {
+	case old == nil && c.get("If-Match") != "":
+		return errNoKey
+	case old == nil:
+		return nil
+	case list != "" && matches(list, old):
+		return errPrecondition
 	}
-	first, firstErr := strconv.ParseUint(firstText, 10, 64)
-	last, lastErr := strconv.ParseUint(lastText, 10, 64)
-	switch {
-	case firstText == "" && lastErr == nil:
-		return byteRange{size - min(last, size), min(last, size)}, true
-	case firstErr != nil || lastText != "" && (lastErr != nil || last < first):
-		return r, false
-	case first >= size:
-		return r, true
-	case lastText == "":
-		last = size
-	}
-	return byteRange{first, min(last, size-1) - first + 1}, true
+	return c.hold(old)
 }

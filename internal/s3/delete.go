@@ -3,21 +3,19 @@ package s3
 import (
 	"encoding/xml"
 	"net/http"
-
-	"github.com/qssfs/qssfs/internal/store"
 )
 
-// remove deletes a key. As in S3, it need not be there.
-func (c *call) remove(key string, allow func(*store.Attr) error) error {
-	err := c.s.store.DeleteIf(c.bucket, key, allow)
+// remove deletes a key. As in S3, it need not be there unless a condition says so.
+func (c *call) remove(key string, when conditions) error {
+	err := c.s.store.DeleteIf(c.bucket, key, when.toWrite)
 	if err != nil && refusalOf(err) == errNoKey {
-		return nil
+		return when.toWrite(nil)
 	}
 	return err
 }
 
 func (c *call) deleteObject() error {
-	return c.durably(c.remove(c.key, c.writeConditions), http.StatusNoContent, nil)
+	return c.durably(c.remove(c.key, c.conditions("")), http.StatusNoContent, nil)
 }
 
 func (c *call) deleteObjects() error {
@@ -25,8 +23,8 @@ func (c *call) deleteObjects() error {
 		XMLName xml.Name `xml:"Delete"`
 		Quiet   bool
 		Object  []struct {
-			Key, ETag string
-			Version   string `xml:"VersionId"`
+			Key, ETag, LastModifiedTime, Size string
+			Version                           string `xml:"VersionId"`
 		}
 	}
 	if err := c.readXML(&request); err != nil {
@@ -47,13 +45,11 @@ func (c *call) deleteObjects() error {
 	}{XMLName: element("DeleteResult")}
 	for _, o := range request.Object {
 		err := checkVersion(o.Version)
+		if o.LastModifiedTime != "" || o.Size != "" {
+			err = errNotImplemented.with("conditions on the time and the size are not implemented")
+		}
 		if err == nil {
-			err = c.remove(o.Key, func(old *store.Attr) error {
-				if o.ETag != "" && !matches(o.ETag, old) {
-					return errPrecondition
-				}
-				return nil
-			})
+			err = c.remove(o.Key, conditions{"If-Match": {o.ETag}})
 		}
 		if err != nil {
 			r := c.explain(err, o.Key)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"strconv"
+	"strings"
 
 	"github.com/qssfs/qssfs/internal/store"
 )
@@ -17,7 +18,7 @@ func (c *call) getObject() error {
 		return err
 	}
 	defer v.Close()
-	wanted, err := c.readConditions("", &v.Attr)
+	wanted, err := c.conditions("").toRead(&v.Attr)
 	if err != nil {
 		return err
 	}
@@ -63,4 +64,30 @@ func (c *call) send(status int, v *store.Version, part byteRange) error {
 		}
 		return nil
 	})
+}
+
+// byteRange is what one range of a Range header selects.
+type byteRange struct{ from, length uint64 }
+
+// parseRange returns ok only for a single, well-formed range. It is cut to the size,
+// and is empty if none of it is there.
+func parseRange(header string, size uint64) (r byteRange, ok bool) {
+	spec, isBytes := strings.CutPrefix(header, "bytes=")
+	firstText, lastText, hasDash := strings.Cut(spec, "-")
+	if !isBytes || !hasDash {
+		return r, false
+	}
+	first, firstErr := strconv.ParseUint(firstText, 10, 64)
+	last, lastErr := strconv.ParseUint(lastText, 10, 64)
+	switch {
+	case firstText == "" && lastErr == nil:
+		return byteRange{size - min(last, size), min(last, size)}, true
+	case firstErr != nil || lastText != "" && (lastErr != nil || last < first):
+		return r, false
+	case first >= size:
+		return r, true
+	case lastText == "":
+		last = size
+	}
+	return byteRange{first, min(last, size-1) - first + 1}, true
 }

@@ -1,26 +1,19 @@
 package s3
 
 import (
+	"cmp"
 	"encoding/base64"
 	"encoding/xml"
 	"net/http"
-	"strings"
 	"unicode/utf8"
 
 	"github.com/qssfs/qssfs/internal/store"
 )
 
-// unfitForXML reports whether XML 1.0 has no way to write a name.
-func unfitForXML(name string) bool {
-	return !utf8.ValidString(name) || strings.ContainsFunc(name, func(r rune) bool {
-		return r < ' ' && r != '\t' && r != '\n' && r != '\r' || r == 0xfffe || r == 0xffff
-	})
-}
-
 // listing is what the listings of objects and of uploads share.
 type listing struct {
-	Prefix         string
-	Delimiter      string `xml:",omitempty"`
+	Prefix         exactText
+	Delimiter      *exactText
 	EncodingType   string `xml:",omitempty"`
 	IsTruncated    bool
 	CommonPrefixes []commonPrefix
@@ -31,29 +24,46 @@ type listing struct {
 	last  string // key or group
 }
 
-type commonPrefix struct{ Prefix string }
+type commonPrefix struct{ Prefix exactText }
 
 func (c *call) newListing(limitParam string) (l listing, err error) {
 	l.EncodingType = c.query.Get("encoding-type")
 	l.query = store.KeyQuery{Prefix: c.query.Get("prefix"), Delimiter: c.query.Get("delimiter")}
-	if l.EncodingType == "" {
-		l.query.Hide = unfitForXML
-	} else if l.EncodingType != "url" {
+	if l.EncodingType != "" && l.EncodingType != "url" {
 		return l, errInvalidArgument.with("encoding-type can only be url")
 	}
-	if !utf8.ValidString(l.query.Prefix) || !utf8.ValidString(l.query.Delimiter) {
-		return l, errInvalidArgument.with("the prefix and the delimiter must be UTF-8")
+	if !utf8.ValidString(l.query.Delimiter) {
+		return l, errInvalidArgument.with("the delimiter must be UTF-8")
 	}
-	l.Prefix, l.Delimiter = l.encode(l.query.Prefix), l.encode(l.query.Delimiter)
+	l.Prefix, l.Delimiter = l.encode(l.query.Prefix), l.encodeIfAny(l.query.Delimiter)
 	l.limit, err = c.pageSize(limitParam)
 	return l, err
 }
 
-func (l *listing) encode(key string) string {
+func (l *listing) encode(key string) exactText {
 	if l.EncodingType == "" {
-		return key
+		return exactly(key)
 	}
-	return string(appendEscaped(nil, key, true))
+	return exactText{string(appendEscaped(nil, key, true))}
+}
+
+// encodeIfAny is encode for an element that is left out when it is empty.
+func (l *listing) encodeIfAny(key string) *exactText {
+	if key == "" {
+		return nil
+	}
+	return new(l.encode(key))
+}
+
+func tokenOf(name string) string { return base64.RawURLEncoding.EncodeToString([]byte(name)) }
+
+// continuation returns the name in the request's token, or otherwise if it has none.
+func (c *call) continuation(otherwise string) (string, error) {
+	name, err := base64.RawURLEncoding.DecodeString(c.query.Get("continuation-token"))
+	if err != nil {
+		return "", errInvalidArgument.with("the continuation token is not one of this server's")
+	}
+	return cmp.Or(string(name), otherwise), nil
 }
 
 // add counts a key or lists a group, unless the page is full.
@@ -76,10 +86,11 @@ type objectListing struct {
 }
 
 type listedObject struct {
-	Key, LastModified, ETag string
-	Size                    uint64
-	StorageClass            string
-	Owner                   *owner
+	Key                exactText
+	LastModified, ETag string
+	Size               uint64
+	StorageClass       string
+	Owner              *owner
 }
 
 func (c *call) objectsAfter(after string, of *owner) (l objectListing, err error) {
@@ -105,11 +116,11 @@ func (c *call) listObjects() error {
 	result := struct {
 		XMLName xml.Name
 		objectListing
-		Marker     string
-		NextMarker string `xml:",omitempty"`
+		Marker     exactText
+		NextMarker *exactText
 	}{XMLName: element("ListBucketResult"), objectListing: l, Marker: l.encode(l.query.After)}
 	if l.IsTruncated {
-		result.NextMarker = l.encode(l.last)
+		result.NextMarker = l.encodeIfAny(l.last)
 	}
 	return c.answerXML(http.StatusOK, result)
 }
@@ -118,13 +129,9 @@ func (c *call) listObjectsV2() error {
 	if c.query.Get("list-type") != "2" {
 		return errInvalidArgument.with("list-type can only be 2")
 	}
-	after, token := c.query.Get("start-after"), c.query.Get("continuation-token")
-	if token != "" {
-		last, err := base64.RawURLEncoding.DecodeString(token)
-		if err != nil {
-			return errInvalidArgument.with("the continuation token is not one of this server's")
-		}
-		after = string(last)
+	after, err := c.continuation(c.query.Get("start-after"))
+	if err != nil {
+		return err
 	}
 	var of *owner
 	if c.query.Get("fetch-owner") == "true" {
@@ -137,11 +144,12 @@ func (c *call) listObjectsV2() error {
 	result := struct {
 		XMLName xml.Name
 		objectListing
-		KeyCount                                             int
-		StartAfter, ContinuationToken, NextContinuationToken string `xml:",omitempty"`
-	}{element("ListBucketResult"), l, l.count, l.encode(c.query.Get("start-after")), token, ""}
+		KeyCount                                 int
+		StartAfter                               *exactText
+		ContinuationToken, NextContinuationToken string `xml:",omitempty"`
+	}{element("ListBucketResult"), l, l.count, l.encodeIfAny(c.query.Get("start-after")), c.query.Get("continuation-token"), ""}
 	if l.IsTruncated {
-		result.NextContinuationToken = base64.RawURLEncoding.EncodeToString([]byte(l.last))
+		result.NextContinuationToken = tokenOf(l.last)
 	}
 	return c.answerXML(http.StatusOK, result)
 }

@@ -1,7 +1,6 @@
 package s3
 
 import (
-	"bytes"
 	"encoding/xml"
 	"slices"
 	"strings"
@@ -26,7 +25,8 @@ func TestListingsPageInByteOrder(t *testing.T) {
 		_, err := r.minio().Client.PutObject(t.Context(), "bkt", key, nil, 0, minio.PutObjectOptions{})
 		r.must(err)
 	}
-	r.writeFile("not UTF-8 \xff", nil, 0)
+	r.writeFile("\xff is not UTF-8", []byte("content"), 0)
+	keys = append(keys, "\xff is not UTF-8")
 	for _, v1 := range []bool{false, true} {
 		for _, c := range []struct {
 			opt  minio.ListObjectsOptions
@@ -45,13 +45,21 @@ func TestListingsPageInByteOrder(t *testing.T) {
 	var plain struct {
 		Keys []string `xml:"Contents>Key"`
 	}
-	if r.must(xml.Unmarshal(r.ok("GET", "/bkt", nil).body, &plain)); !slices.Equal(plain.Keys, keys[1:]) {
+	for _, odd := range []string{"%01", "%FF%20is%20not%20UTF-8"} {
+		if xml.Unmarshal(r.ok("GET", "/bkt", nil).body, &plain) == nil {
+			t.Errorf("without encoding %s is listed as something else, or not at all", odd)
+		}
+		r.ok("PUT", "/bkt/a0", nil, copySource, "bkt/"+odd)
+		r.ok("GET", "/bkt/"+odd, nil)
+		r.ok("DELETE", "/bkt/"+odd, nil)
+	}
+	plain.Keys, keys = nil, keys[1:len(keys)-1]
+	if r.must(xml.Unmarshal(r.ok("GET", "/bkt", nil).body, &plain)); !slices.Equal(plain.Keys, keys) {
 		t.Errorf("without encoding it lists %q", plain.Keys)
 	}
 	r.refused("BucketNotEmpty", "DELETE", "/bkt", nil)
-	r.ok("DELETE", "/bkt/%01", nil)
-	all := make(chan minio.ObjectInfo, len(keys))
-	for _, key := range append(keys[1:], "never there") {
+	all := make(chan minio.ObjectInfo, len(keys)+1)
+	for _, key := range append(keys, "never there") {
 		all <- minio.ObjectInfo{Key: key}
 	}
 	close(all)
@@ -113,12 +121,22 @@ func TestBucketsAreTheTopLevelDirectories(t *testing.T) {
 	r.must(r.minio().MakeBucket(t.Context(), "another", minio.MakeBucketOptions{Region: "home"}))
 	r.must(r.store.CreateBucket("unfit\x01"))
 	r.refused("BucketAlreadyOwnedByYou", "PUT", "/bkt", nil)
-	if buckets, err := r.minio().ListBuckets(t.Context()); err != nil || len(buckets) != 2 || buckets[0].Name != "another" {
+	if buckets, err := r.minio().ListBuckets(t.Context()); err != nil || len(buckets) != 3 || buckets[0].Name != "another" {
 		t.Errorf("the buckets are %v (%v)", buckets, err)
 	}
-	if got := r.ok("GET", "/?max-buckets=1", nil).body; !bytes.Contains(got, []byte("<ContinuationToken>bkt<")) {
-		t.Errorf("the first page is %s", got)
+	var page struct {
+		ContinuationToken string
+		Names             []string `xml:"Buckets>Bucket>Name"`
 	}
+	for range 3 {
+		r.must(xml.Unmarshal(r.ok("GET", "/?max-buckets=1&continuation-token="+page.ContinuationToken, nil).body, &page))
+	}
+	if !slices.Equal(page.Names, []string{"another", "bkt", "unfit\uFFFD"}) {
+		t.Errorf("the pages have %q", page.Names)
+	}
+	r.refused("MalformedXML", "PUT", "/file.txt", []byte("an object for the bucket in the host name"))
+	r.refused("NotImplemented", "PUT", "/tagged", []byte("<CreateBucketConfiguration><Tags><Tag/></Tags></CreateBucketConfiguration>"))
+	r.refused("InvalidBucketName", "PUT", "/%FF", nil)
 	if region, err := r.minio().GetBucketLocation(t.Context(), "bkt"); region != "home" {
 		t.Errorf("the region is %q (%v)", region, err)
 	}

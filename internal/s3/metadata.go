@@ -5,7 +5,6 @@ import (
 	"mime"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/qssfs/qssfs/internal/store"
@@ -78,9 +77,6 @@ func (c *call) describe(v *store.Version) {
 		if name, ok := strings.CutPrefix(param, "response-"); ok {
 			c.w.Header().Set(name, headerText(c.query.Get(param)))
 		}
-	}
-	if v.Type == meta.Multipart {
-		c.set("x-amz-mp-parts-count", strconv.FormatUint(v.Parts, 10))
 	}
 	c.set("ETag", etag(&v.Attr))
 	c.set("Last-Modified", inRange(v.Mtime.Time()).Format(http.TimeFormat))

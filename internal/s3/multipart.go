@@ -1,13 +1,16 @@
 package s3
 
 import (
-	"encoding/hex"
+	"cmp"
 	"encoding/xml"
 	"fmt"
+	"maps"
 	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
 	"strings"
 
-	"github.com/qssfs/qssfs/cas"
 	"github.com/qssfs/qssfs/internal/store"
 )
 
@@ -20,7 +23,16 @@ func (c *call) createUpload() error {
 	if err != nil {
 		return err
 	}
-	u, err := c.s.store.CreateUpload(c.bucket, c.key, opt.Xattrs)
+	// minio-go gives its conditions only here, where S3 takes them on completion.
+	xattrs := map[string][]byte{}
+	if when := c.conditions(""); when != nil {
+		xattrs[store.ConditionsXattr] = []byte(url.Values(when).Encode())
+		if err := c.s.store.Admit(c.bucket, c.key, 0, when.toWrite); err != nil {
+			return err
+		}
+	}
+	maps.Copy(xattrs, opt.Xattrs)
+	u, err := c.s.store.CreateUpload(c.bucket, c.key, xattrs)
 	return c.durably(err, http.StatusOK, struct {
 		XMLName     xml.Name
 		Bucket, Key string
@@ -35,149 +47,100 @@ func (c *call) uploadPart() error {
 	}
 	st, u := c.s.store, c.upload()
 	admit := func(size uint64) error { return st.AdmitPart(u, number, size) }
-	return c.receive(admit, func(content *store.Content, sum cas.ContentHash) error {
-		_, err := st.PutPart(u, number, content, sum)
+	return c.receive(admit, func(content *store.Content, sums digests) error {
+		_, err := st.PutPart(u, number, content, sums.md5, sums.checksums.Encode())
 		return err
 	})
 }
 
-func (c *call) uploadPartCopy() error {
-	number, err := c.number("partNumber", 0)
-	if err != nil {
-		return err
-	}
-	src, err := c.source()
-	if err != nil {
-		return err
-	}
-	defer src.Close()
-	from := byteRange{0, src.Size}
-	if header := c.header(copySource + "-Range"); header != "" {
-		if from, _ = parseRange(header, src.Size); from.length == 0 || header != fmt.Sprintf("bytes=%d-%d", from.from, from.from+from.length-1) {
-			return errInvalidArgument.with("the range must be bytes=FIRST-LAST, within the source's %d bytes", src.Size)
-		}
-	}
-	if from.length > maxPayload {
-		return errTooLarge.with("a part may have %d bytes", maxPayload)
-	}
-	part, err := c.s.store.CopyPart(c.s.ctx, c.upload(), number, src, from.from, from.length)
-	return c.durably(err, http.StatusOK, copyResult{element("CopyPartResult"), quoted(part.MD5.String()), xmlTime(part.Mtime.Time())})
+// namedPart is a part as a completion names it.
+type namedPart struct {
+	PartNumber int
+	ETag       string
+	Checksums  []checksumElement `xml:",any"`
 }
 
 func (c *call) completeUpload() error {
-	// Here a checksum is the whole object's, and not the document's. Each part's was
-	// verified as it came, and their MD5s are compared below.
-	for name := range c.r.Header {
-		if strings.HasPrefix(name, checksumPrefix) {
-			delete(c.r.Header, name)
-		}
+	// Here the checksums in headers are the object's, and not the document's.
+	whole, err := c.claimedChecksums()
+	if err != nil {
+		return err
 	}
-	var request struct {
-		Part []struct {
-			PartNumber int
-			ETag       string
-		}
-	}
+	maps.DeleteFunc(c.r.Header, func(name string, _ []string) bool { return checksumIn(name) != "" })
+	var request struct{ Part []namedPart }
 	if err := c.readXML(&request); err != nil {
 		return err
 	}
 	if len(request.Part) == 0 || len(request.Part) > store.MaxParts {
 		return errMalformedXML.with("an upload has from 1 to %d parts", store.MaxParts)
 	}
-	chosen := make([]store.ChosenPart, len(request.Part))
-	for i, part := range request.Part {
-		sum, err := hex.DecodeString(strings.Trim(part.ETag, "\" \t\r\n"))
-		if err != nil || len(sum) != len(cas.ContentHash{}) {
-			return fmt.Errorf("part %d: %w", part.PartNumber, store.ErrNoPart)
-		}
-		chosen[i] = store.ChosenPart{Number: part.PartNumber, MD5: cas.ContentHash(sum)}
+	chosen, err := c.chooseParts(request.Part, whole)
+	if err != nil {
+		return err
 	}
-	attr, err := c.s.store.CompleteUpload(c.upload(), chosen, c.writeConditions)
+	kept, err := c.s.store.UploadConditions(c.upload())
+	if err != nil {
+		return err
+	}
+	first, _ := url.ParseQuery(string(kept)) // createUpload encoded them
+	attr, err := c.s.store.CompleteUpload(c.upload(), chosen, func(old *store.Attr) error {
+		return cmp.Or(conditions(first).toWrite(old), c.conditions("").toWrite(old))
+	})
 	return c.durably(err, http.StatusOK, struct {
 		XMLName                     xml.Name
 		Location, Bucket, Key, ETag string
 	}{element("CompleteMultipartUploadResult"), c.r.URL.EscapedPath(), c.bucket, c.key, etag(&attr)})
 }
 
-func (c *call) abortUpload() error {
-	return c.durably(c.s.store.AbortUpload(c.upload()), http.StatusNoContent, nil)
-}
-
-func (c *call) listParts() error {
-	limit, err := c.pageSize("max-parts")
+// chooseParts verifies all that a completion claims of the parts and of their whole. One
+// that is replaced afterwards has another MD5, and the store refuses it.
+func (c *call) chooseParts(named []namedPart, whole url.Values) (chosen []store.ChosenPart, err error) {
+	stored, err := c.s.store.Parts(c.upload(), 0, store.MaxParts)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	after, err := c.number("part-number-marker", 0)
-	if err != nil {
-		return err
-	}
-	u := c.upload()
-	parts, err := c.s.store.Parts(u, after, limit+1)
-	if err != nil {
-		return err
-	}
-	type listedPart struct {
-		PartNumber         int64
-		LastModified, ETag string
-		Size               uint64
-	}
-	result := struct {
-		XMLName                                          xml.Name
-		Bucket, Key, StorageClass                        string
-		ID                                               string `xml:"UploadId"`
-		Initiator, Owner                                 *owner
-		PartNumberMarker, NextPartNumberMarker, MaxParts int
-		IsTruncated                                      bool
-		Part                                             []listedPart
-	}{element("ListPartsResult"), u.Bucket, u.Key, "STANDARD", u.ID, theOwner, theOwner, after, after, limit, limit > 0 && len(parts) > limit, nil}
-	for _, p := range parts[:min(len(parts), limit)] {
-		result.Part = append(result.Part, listedPart{p.Number, xmlTime(p.Mtime.Time()), quoted(p.MD5.String()), p.Size})
-		result.NextPartNumberMarker = int(p.Number)
-	}
-	return c.answerXML(http.StatusOK, result)
-}
-
-func (c *call) listUploads() error {
-	l, err := c.newListing("max-uploads")
-	if err != nil {
-		return err
-	}
-	uploads, err := c.s.store.Uploads(c.bucket)
-	if err != nil {
-		return err
-	}
-	type listedUpload struct {
-		Key, Initiated, StorageClass string
-		ID                           string `xml:"UploadId"`
-		Initiator, Owner             *owner
-	}
-	afterKey, afterID := c.query.Get("key-marker"), c.query.Get("upload-id-marker")
-	result := struct {
-		XMLName xml.Name
-		listing
-		Bucket, KeyMarker, NextKeyMarker string
-		IDMarker                         string `xml:"UploadIdMarker"`
-		NextIDMarker                     string `xml:"NextUploadIdMarker"`
-		MaxUploads                       int
-		Upload                           []listedUpload
-	}{XMLName: element("ListMultipartUploadsResult"), listing: l, Bucket: c.bucket, KeyMarker: l.encode(afterKey), IDMarker: afterID, MaxUploads: l.limit}
-	for _, u := range uploads {
-		key, id := u.Key, u.ID
-		group, grouped := l.query.Group(key)
-		if grouped {
-			key, id = group, ""
+	var parts []*store.Part
+	var size uint64
+	for _, n := range named {
+		i, found := slices.BinarySearchFunc(stored, int64(n.PartNumber), func(p store.Part, number int64) int { return cmp.Compare(p.Number, number) })
+		if !found {
+			return nil, fmt.Errorf("part %d: %w", n.PartNumber, store.ErrNoPart)
 		}
-		passed := key < afterKey || key == afterKey && (afterID == "" || id <= afterID) || grouped && key == result.last
-		if passed || !strings.HasPrefix(key, l.query.Prefix) || l.query.Hide != nil && l.query.Hide(key) {
+		p := &stored[i]
+		if err := n.verify(p); err != nil {
+			return nil, err
+		}
+		parts, chosen, size = append(parts, p), append(chosen, store.ChosenPart{Number: n.PartNumber, MD5: p.MD5}), size+p.Size
+	}
+	if claimed := c.header("X-Amz-Mp-Object-Size"); claimed != "" && claimed != strconv.FormatUint(size, 10) {
+		return nil, errInvalidRequest.with("the parts have %d bytes, and x-amz-mp-object-size is %q", size, claimed)
+	}
+	for kind := range whole {
+		if err := verifyWhole(parts, kind, c.header("X-Amz-Checksum-Type"), whole.Get(kind)); err != nil {
+			return nil, err
+		}
+	}
+	return chosen, nil
+}
+
+func (n *namedPart) verify(p *store.Part) error {
+	if !strings.EqualFold(strings.Trim(n.ETag, "\" \t\r\n"), p.MD5.String()) {
+		return fmt.Errorf("part %d: %w", p.Number, store.ErrNoPart)
+	}
+	for _, claimed := range n.Checksums {
+		kind, ok := strings.CutPrefix(claimed.XMLName.Local, "Checksum")
+		if !ok || claimed.Value == "" {
 			continue
 		}
-		if !result.add(key, grouped) {
-			break
-		}
-		if result.NextKeyMarker, result.NextIDMarker = l.encode(key), id; !grouped {
-			result.Upload = append(result.Upload, listedUpload{l.encode(key), xmlTime(u.Started), "STANDARD", id, theOwner, theOwner})
+		if sum, err := partChecksum(p, kind); err != nil {
+			return err
+		} else if encodeSum(sum) != claimed.Value {
+			return namedErrors[store.ErrNoPart].with("part %d has another %s", p.Number, kind)
 		}
 	}
-	return c.answerXML(http.StatusOK, result)
+	return nil
+}
+
+func (c *call) abortUpload() error {
+	return c.durably(c.s.store.AbortUpload(c.upload()), http.StatusNoContent, nil)
 }

@@ -134,6 +134,17 @@ func TestRangesAndConditions(t *testing.T) {
 	r.refused("PreconditionFailed", "DELETE", "/bkt/k", nil, "If-Match", `"other"`)
 	r.refused("PreconditionFailed", "PUT", "/bkt/new", nil, copySource, "bkt/k", copySource+"-If-None-Match", tag)
 	r.refused("NoSuchKey", "PUT", "/bkt/new", nil, "If-Match", tag)
+	r.refused("NoSuchKey", "DELETE", "/bkt/new", nil, "If-Match", "*")
+	r.refused("PreconditionFailed", "PUT", "/bkt/k", nil, "If-Unmodified-Since", past)
+	r.refused("PreconditionFailed", "DELETE", "/bkt/k", nil, "If-Unmodified-Since", past)
+	for object, code := range map[string]string{
+		"<Key>k</Key><ETag>other</ETag>": "PreconditionFailed", "<Key>new</Key><ETag>*</ETag>": "NoSuchKey",
+		"<Key>k</Key><Size>1</Size>": "NotImplemented", "<Key>k</Key><LastModifiedTime>" + past + "</LastModifiedTime>": "NotImplemented",
+	} {
+		if got := r.ok("POST", "/bkt?delete", []byte("<Delete><Object>"+object+"</Object></Delete>")); !bytes.Contains(got.body, []byte(code)) {
+			t.Errorf("deleting %s gives %s", object, got.body)
+		}
+	}
 	r.ok("PUT", "/bkt/new", nil, "If-None-Match", "*")
 	r.ok("PUT", "/bkt/k", nil, "If-Match", tag)
 }
@@ -155,6 +166,7 @@ func TestAKeyThatCannotBeAPathIsRefused(t *testing.T) {
 	for key, code := range map[string]string{
 		"file/below": "KeyConflict", "file/": "KeyConflict", "dir": "KeyConflict",
 		"../up": "InvalidArgument", "a/./b": "InvalidArgument", "a//b": "InvalidArgument", "/a": "InvalidArgument", "a%00": "InvalidArgument",
+		"%FF":                    "InvalidURI",
 		strings.Repeat("x", 256): "KeyTooLongError", strings.Repeat("x/", 513): "KeyTooLongError",
 	} {
 		r.refused(code, "PUT", "/bkt/"+key, nil)
@@ -191,6 +203,8 @@ func TestAbsentFeaturesAreNotTakenForPlainRequests(t *testing.T) {
 	for _, header := range []string{"Server-Side-Encryption", "Object-Lock-Mode", "Acl", "Tagging", "Write-Offset-Bytes"} {
 		r.refused("NotImplemented", "PUT", "/bkt/k", nil, amzPrefix+header, "1")
 	}
+	r.refused("NotImplemented", "PUT", "/bkt/k", []byte("x"), "Content-Range", "bytes 1-1/3")
+	r.refused("AccessDenied", "PUT", "/bkt/k", nil, "X-Amz-Expected-Bucket-Owner", "111122223333")
 	r.requireContent("/bkt/k", []byte("old"))
 }
 

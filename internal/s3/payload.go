@@ -3,37 +3,21 @@ package s3
 import (
 	"bytes"
 	"crypto/md5"
-	"crypto/sha1"
 	"crypto/sha256"
-	"crypto/sha512"
 	"encoding/base64"
 	"encoding/hex"
 	"errors"
 	"hash"
-	"hash/crc32"
 	"io"
 	"net/http"
+	"net/url"
 	"os"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/minio/crc64nvme"
-
 	"github.com/qssfs/qssfs/cas"
 )
-
-const checksumPrefix = "X-Amz-Checksum-"
-
-var checksums = map[string]func() hash.Hash{
-	"x-amz-checksum-crc32":     func() hash.Hash { return crc32.NewIEEE() },
-	"x-amz-checksum-crc32c":    func() hash.Hash { return crc32.New(crc32.MakeTable(crc32.Castagnoli)) },
-	"x-amz-checksum-crc64nvme": func() hash.Hash { return crc64nvme.New() },
-	"x-amz-checksum-md5":       md5.New,
-	"x-amz-checksum-sha1":      sha1.New,
-	"x-amz-checksum-sha256":    sha256.New,
-	"x-amz-checksum-sha512":    sha512.New,
-}
 
 // payload is a request's body, and all that the request claims of it.
 type payload struct {
@@ -44,14 +28,14 @@ type payload struct {
 
 	md5        hash.Hash
 	contentMD5 []byte
-	sha256     hash.Hash // if it was signed
-	checksums  []checksum
+	sha256     hash.Hash  // if it was signed
+	claimed    url.Values // checksums by kind; empty for one that comes in the trailer
 }
 
-// checksum is an x-amz-checksum header or trailer.
-type checksum struct {
-	hash.Hash
-	name, claimed string
+// digests are those of a verified body.
+type digests struct {
+	md5       cas.ContentHash
+	checksums url.Values // that it came with, by kind
 }
 
 // payload checks the claims' form, and reads nothing yet.
@@ -82,62 +66,49 @@ func (c *call) payload(limit uint64) (*payload, error) {
 			return nil, errInvalidDigest.with("Content-MD5 is not an MD5 in base64")
 		}
 	}
-	return p, p.findChecksums()
+	var err error
+	p.claimed, err = c.claimedChecksums()
+	return p, err
 }
 
-func (p *payload) findChecksums() error {
-	c := p.c
-	add := func(name, claimed string) error {
-		name = strings.ToLower(name)
-		if checksums[name] == nil {
-			return errNotImplemented.with("the checksum %q is not implemented", name)
-		}
-		p.checksums = append(p.checksums, checksum{checksums[name](), name, claimed})
-		return nil
-	}
-	for name, values := range c.r.Header {
-		if kind, ok := strings.CutPrefix(name, checksumPrefix); ok && kind != "Algorithm" && kind != "Type" && kind != "Mode" {
-			if err := add(name, values[0]); err != nil {
-				return err
-			}
-		}
-	}
-	if name := c.header("X-Amz-Trailer"); name != "" {
-		return add(name, "")
-	}
-	return nil
-}
-
-// copyTo writes the body to w, and returns its MD5. After an error, what w was given
-// must be dropped: it is verified only at the end.
-func (p *payload) copyTo(w io.Writer) (sum cas.ContentHash, err error) {
+// copyTo writes the body to w. After an error, what w was given must be dropped: it is
+// verified only at the end.
+func (p *payload) copyTo(w io.Writer) (sums digests, err error) {
 	hashes := append(make([]io.Writer, 0, 3), p.md5)
 	if p.sha256 != nil {
 		hashes = append(hashes, p.sha256)
 	}
-	for _, c := range p.checksums {
-		hashes = append(hashes, c.Hash)
+	checksums := map[string]hash.Hash{}
+	for kind := range p.claimed {
+		checksums[kind] = checksumKinds[kind].new()
+		hashes = append(hashes, checksums[kind])
 	}
 	if err := pump(w, p.body, p.size, hashes); err != nil {
-		return sum, err
+		return sums, err
 	}
-	p.md5.Sum(sum[:0])
+	p.md5.Sum(sums.md5[:0])
 	if p.sha256 != nil && !strings.EqualFold(hex.EncodeToString(p.sha256.Sum(nil)), p.c.seal.payload) {
-		return sum, errPayloadHash
+		return sums, errPayloadHash
 	}
-	if p.contentMD5 != nil && !bytes.Equal(p.contentMD5, sum[:]) {
-		return sum, errBadDigest.with("the body does not match its Content-MD5")
+	if p.contentMD5 != nil && !bytes.Equal(p.contentMD5, sums.md5[:]) {
+		return sums, errBadDigest.with("the body does not match its Content-MD5")
 	}
-	for _, c := range p.checksums {
-		if c.claimed == "" && p.chunks != nil {
-			c.claimed = p.chunks.trailer[c.name]
+	if p.chunks != nil {
+		for name, value := range p.chunks.trailer {
+			kind := checksumIn(name)
+			if !p.claimed.Has(kind) || p.claimed.Get(kind) != "" {
+				return sums, errInvalidRequest.with("the trailer %q is not the one that x-amz-trailer announced", name)
+			}
+			p.claimed.Set(kind, value)
 		}
-		if base64.StdEncoding.EncodeToString(c.Sum(nil)) != c.claimed {
-			return sum, errBadDigest.with("the body does not match its %s", c.name)
-		}
-		p.c.set(c.name, c.claimed)
 	}
-	return sum, nil
+	for kind, h := range checksums {
+		if encodeSum(h.Sum(nil)) != p.claimed.Get(kind) {
+			return sums, errBadDigest.with("the body does not match its %s", kind)
+		}
+	}
+	sums.checksums = p.claimed
+	return sums, nil
 }
 
 // patientBody reads a body for as long as it keeps arriving. Its errors are the client's.

@@ -12,6 +12,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"testing"
@@ -76,6 +77,20 @@ func TestEveryByteOfAStreamedBodyIsVerified(t *testing.T) {
 			}
 		}
 		r.requireContent("/bkt/k", old)
+	}
+}
+
+func TestNoChecksumIsPassedOver(t *testing.T) {
+	r := newRig(t)
+	const body = "3\r\nabc\r\n0\r\nx-amz-checksum-crc32:AAAAAA==\r\n\r\n"
+	r.refused("InvalidRequest", "PUT", "/bkt/k", []byte(body), payloadHeader, "STREAMING-UNSIGNED-PAYLOAD-TRAILER", "X-Amz-Decoded-Content-Length", "3")
+	for content, want := range map[string]string{"abc": "", "abd": "BadDigest", "": ""} {
+		sum := url.QueryEscape(minio.ChecksumSHA256.ChecksumBytes([]byte(content)).Encoded())
+		req := r.request("PUT", "/bkt/k?x-amz-checksum-sha256="+sum, []byte("abc"))
+		clear(req.Header)
+		if got := r.send(signer.PreSignV4(*req, testAccess, testSecret, "", testRegion, 60)); got.code != want {
+			t.Errorf("a URL for %q gives %d %s", content, got.status, got.body)
+		}
 	}
 }
 

@@ -2,16 +2,22 @@ package s3
 
 import (
 	"bytes"
+	"crypto/hmac"
+	"crypto/sha1"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/xml"
 	"errors"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"net/http"
+	"net/url"
 	"path/filepath"
 	"syscall"
 	"testing"
+	"time"
+	"unicode/utf8"
 
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
@@ -100,7 +106,15 @@ func (r *rig) request(method, target string, body []byte, headers ...string) *ht
 	return req
 }
 
+// signed presigns by hand for a path that is not UTF-8, which minio-go would sign as another.
 func signed(req *http.Request) *http.Request {
+	if !utf8.ValidString(req.URL.Path) {
+		expires, h := fmt.Sprint(time.Now().Unix()+60), hmac.New(sha1.New, []byte(testSecret))
+		fmt.Fprintf(h, "%s\n\n\n%s\n%s", req.Method, expires, req.URL.EscapedPath())
+		req.URL.RawQuery = url.Values{"AWSAccessKeyId": {testAccess}, "Expires": {expires}, "Signature": {encodeSum(h.Sum(nil))}}.Encode()
+		clear(req.Header)
+		return req
+	}
 	return signer.SignV4(*req, testAccess, testSecret, "", testRegion)
 }
 

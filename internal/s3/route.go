@@ -86,6 +86,7 @@ func (c *call) route() *operation {
 var absentFeatures = []string{
 	"X-Amz-Server-Side-Encryption", "X-Amz-Copy-Source-Server-Side-Encryption", "X-Amz-Object-Lock-", "X-Amz-Grant-",
 	"X-Amz-Write-Offset-Bytes", "X-Amz-Rename-Source", "X-Amz-Website-Redirect-Location", "X-Amz-If-Match-",
+	"Content-Range", // a piece must not replace the whole
 }
 
 func (c *call) supported(op *operation) error {
@@ -102,6 +103,10 @@ func (c *call) supported(op *operation) error {
 		switch value := values[0]; name {
 		case "X-Amz-Acl":
 			absent = value != "" && value != "private" && !strings.HasPrefix(value, "bucket-owner-")
+		case "X-Amz-Expected-Bucket-Owner", "X-Amz-Source-Expected-Bucket-Owner":
+			if value != theOwner.ID {
+				return errAccessDenied.with("the bucket's owner is %s, and not %q", theOwner.ID, value)
+			}
 		case "X-Amz-Tagging":
 			absent = value != ""
 		case "X-Amz-Bucket-Object-Lock-Enabled":

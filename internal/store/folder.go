@@ -38,22 +38,6 @@ func folderAttr(ino Ino, dir meta.Object) Attr {
 	return Attr{Ino: ino, Object: dir}
 }
 
-// findKey is findObject that finds folders too.
-func (s *Store) findKey(r meta.Reader, bucket, key string) (path []meta.Entry, names []string, attr Attr, err error) {
-	kind := uint32(syscall.S_IFREG)
-	if dir, ok := strings.CutSuffix(key, "/"); ok {
-		key, kind = dir, syscall.S_IFDIR
-	}
-	if path, names, err = findOfType(r, bucket, key, kind); err != nil {
-		return nil, nil, attr, err
-	}
-	attr, isObject, err := s.asObject(r, path[len(names)].Ino)
-	if err == nil && !isObject {
-		err = syscall.ENOENT
-	}
-	return path, names, attr, err
-}
-
 // objectXattrs returns those of an inode's attributes that start with ObjectXattrs.
 func objectXattrs(r meta.Reader, ino Ino, obj *meta.Object) (xattrs map[string][]byte, err error) {
 	err = eachXattr(r, ino, obj, func(name string, value []byte) {

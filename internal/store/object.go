@@ -2,11 +2,9 @@ package store
 
 import (
 	"cmp"
-	"errors"
 	"strings"
 	"syscall"
 
-	"github.com/qssfs/qssfs/cas"
 	"github.com/qssfs/qssfs/meta"
 )
 
@@ -39,254 +37,67 @@ func splitKey(key string) ([]string, error) {
 	return names, nil
 }
 
-// findObject returns the entries on the way from a bucket to a regular file, both
-// included. Anything else at the key, or on the way to it, counts as nothing.
-func findObject(r meta.Reader, bucket, key string) (path []meta.Entry, names []string, err error) {
-	return findOfType(r, bucket, key, syscall.S_IFREG)
-}
-
-func findOfType(r meta.Reader, bucket, key string, last uint32) (path []meta.Entry, names []string, err error) {
+// findObject returns a regular file or a folder, and the directories on the way to it,
+// the bucket first, each with its next name. Anything else at the key, or on the way,
+// counts as nothing.
+func (s *Store) findObject(r meta.Reader, bucket, key string) (attr Attr, dirs []Ino, names []string, err error) {
 	ino, err := findBucket(r, bucket)
 	if err != nil {
-		return nil, nil, err
+		return attr, nil, nil, err
 	}
-	if names, err = splitKey(key); err != nil {
-		return nil, nil, err
+	path, folder := strings.CutSuffix(key, "/")
+	if names, err = splitKey(path); err != nil {
+		return attr, nil, nil, err
 	}
-	path = append(make([]meta.Entry, 0, len(names)+1), meta.Entry{Ino: ino})
 	for i, name := range names {
-		want := uint32(syscall.S_IFDIR)
-		if i == len(names)-1 {
-			want = last
+		e, found, err := findEntry(r, ino, name)
+		if wantDir := folder || i < len(names)-1; err != nil || !found || wantDir != (e.Type == syscall.S_IFDIR) {
+			return attr, nil, nil, cmp.Or[error](err, syscall.ENOENT)
 		}
-		e, found, err := findEntry(r, path[i].Ino, name)
-		if err != nil {
-			return nil, nil, err
-		} else if !found || e.Type != want {
-			return nil, nil, syscall.ENOENT
-		}
-		path = append(path, e)
+		dirs, ino = append(dirs, ino), e.Ino
 	}
-	return path, names, nil
+	attr, isObject, err := s.asObject(r, ino)
+	if err == nil && !isObject {
+		err = syscall.ENOENT
+	}
+	return attr, dirs, names, err
 }
 
 // StatObject returns an object's attributes.
 func (s *Store) StatObject(bucket, key string) (attr Attr, err error) {
-	err = s.db.View(func(r meta.Reader) error {
-		path, _, err := findObject(r, bucket, key)
-		if err != nil {
-			return err
-		}
-		ino := path[len(path)-1].Ino
-		attr, err = s.attr(r, ino)
-		return lost(ino, err)
-	})
-	return attr, err
-}
-
-// PutOptions add to a new object.
-type PutOptions struct {
-	MD5    *cas.ContentHash
-	Xattrs map[string][]byte
-	// If may refuse the Put, given the object that it would replace or nil. It must
-	// not call the store.
-	If func(old *Attr) error
-}
-
-// Put makes content the object at a key, in one operation, along with the
-// directories on the way.
-func (s *Store) Put(bucket, key string, content *Content, opt PutOptions) (Attr, error) {
-	fill, err := content.ready(s.inlineLimit())
-	if err != nil {
-		return Attr{}, err
-	}
-	return s.putObject(bucket, key, opt, fill)
-}
-
-func (s *Store) putObject(bucket, key string, opt PutOptions, fill func(*txn, *node) error) (attr Attr, err error) {
-	err = s.updateAndTell(func(t *txn) error {
-		if path, ok := strings.CutSuffix(key, "/"); ok {
-			attr, err = t.putFolder(bucket, path, opt, fill)
-			return err
-		}
-		c, err := t.objectName(bucket, key)
-		if err != nil {
-			return err
-		}
-		if err := t.vacate(c, opt.If); err != nil {
-			return err
-		}
-		spec := likeParent(c.dir, syscall.S_IFREG|0o666)
-		if c.node != nil { // a private file stays private, and its owner's
-			spec.Mode, spec.UID, spec.GID = syscall.S_IFREG|c.Mode&0o777, c.UID, c.GID
-		}
-		n, err := t.makeNode(c.dir, spec)
-		if err == nil {
-			err = fill(t, n)
-		}
-		if err == nil {
-			err = t.putXattrs(n, opt.Xattrs)
-		}
-		if err != nil {
-			return err
-		}
-		if opt.MD5 != nil {
-			n.HasMD5, n.MD5 = true, *opt.MD5
-		}
-		err = t.link(c, n)
-		attr = s.attrOf(n.ino, &n.Object)
+	err = s.db.View(func(r meta.Reader) (err error) {
+		attr, _, _, err = s.findObject(r, bucket, key)
 		return err
 	})
 	return attr, err
-}
-
-func (t *txn) putXattrs(n *node, xattrs map[string][]byte) error {
-	for name, value := range xattrs {
-		if checkXattrName(name) != nil {
-			return refuse(syscall.EINVAL, "%q cannot be an attribute's name", name)
-		}
-		if err := t.putXattr(n, name, value, true); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-var errDryRun = errors.New("the operation was only tried")
-
-// Admit returns what a Put of that size would be refused with now, so that its
-// content need not be sent.
-func (s *Store) Admit(bucket, key string, size uint64, allow func(old *Attr) error) error {
-	err := s.commit(func(t *txn) error {
-		c, err := t.objectName(bucket, key)
-		if err == nil {
-			err = t.vacate(c, allow)
-		}
-		if err != nil {
-			return err
-		}
-		if c.node != nil && c.Nlink == 0 {
-			size = minus(size, c.Size)
-		}
-		r, err := t.realm(c.dir.Realm)
-		if err == nil && size > 0 {
-			err = r.fits(s.files.growth(c.dir.Realm, r) + size)
-		}
-		return cmp.Or(err, errDryRun)
-	}, nil)
-	if errors.Is(err, errDryRun) {
-		return nil
-	}
-	return err
-}
-
-// likeParent describes what a front end with no users makes in dir: it has dir's
-// owner, and is open to nobody whom dir is closed to.
-func likeParent(dir *node, mode uint32) NewNode {
-	return NewNode{Mode: mode, Umask: ^dir.Mode&0o077 | 0o022, UID: dir.UID, GID: dir.GID}
-}
-
-// objectName returns the last name of a key, after making the directories before it.
-func (t *txn) objectName(bucket, key string) (c child, err error) {
-	ino, err := findBucket(t, bucket)
-	if err != nil {
-		return c, err
-	}
-	names, err := splitKey(key)
-	if err != nil {
-		return c, err
-	}
-	for i, name := range names {
-		last := i == len(names)-1
-		if !last {
-			e, found, err := findEntry(t, ino, name)
-			if err != nil {
-				return c, err
-			} else if found && e.Type != syscall.S_IFDIR {
-				return c, errNotDir(strings.Join(names[:i+1], "/"))
-			} else if found {
-				ino = e.Ino
-				continue
-			}
-		}
-		dir, err := t.editDir(ino, adding)
-		if err != nil {
-			return c, err
-		}
-		if c, err = t.child(dir, name); err != nil || last {
-			return c, err
-		}
-		made, err := t.makeDir(c)
-		if err != nil {
-			return c, err
-		}
-		ino = made.ino
-	}
-	return c, nil
-}
-
-func errNotDir(path string) error {
-	return refuse(syscall.ENOTDIR, "%q exists, and is not a directory", path)
-}
-
-func (t *txn) makeDir(c child) (*node, error) {
-	made, err := t.makeNode(c.dir, likeParent(c.dir, syscall.S_IFDIR|0o777))
-	if err != nil {
-		return nil, err
-	}
-	return made, t.link(c, made)
-}
-
-// vacate frees a name for a new object, if allow agrees.
-func (t *txn) vacate(c child, allow func(*Attr) error) error {
-	var old *Attr
-	if c.node != nil {
-		if !c.IsRegular() {
-			return refuse(syscall.EISDIR, "%q exists, and is not a regular file", c.name)
-		}
-		attr := t.s.attrOf(c.ino, &c.Object)
-		old = &attr
-	}
-	if allow != nil {
-		if err := allow(old); err != nil {
-			return err
-		}
-	}
-	if old == nil {
-		return nil
-	}
-	if err := t.mayRemove(c, false); err != nil {
-		return err
-	}
-	return t.unlink(c)
 }
 
 // Delete removes an object, and the directories below its bucket that this empties.
 func (s *Store) Delete(bucket, key string) error { return s.DeleteIf(bucket, key, nil) }
 
-// DeleteIf is Delete that allow, unless it is nil, may refuse. It takes folders too.
+// DeleteIf is Delete that allow, unless it is nil, may refuse.
 func (s *Store) DeleteIf(bucket, key string, allow func(old *Attr) error) error {
 	return s.updateAndTell(func(t *txn) error {
-		path, names, attr, err := s.findKey(t, bucket, key)
+		attr, dirs, names, err := s.findObject(t, bucket, key)
 		if err == nil && allow != nil {
 			err = allow(&attr)
 		}
 		if err != nil {
 			return err
 		}
-		last := len(names) - 1
+		last, emptied := len(names)-1, attr.Ino
 		if attr.IsDir() {
 			err = t.unmarkFolder(attr.Ino)
 		} else {
-			err = t.remove(path[last].Ino, names[last], false)
-			last--
+			err = t.remove(dirs[last], names[last], false)
+			last, emptied = last-1, dirs[last]
 		}
-		for ; err == nil && last >= 0; last-- {
-			dir := t.nodes[path[last+1].Ino]
+		for ; err == nil && last >= 0; last, emptied = last-1, dirs[last] {
+			dir := t.nodes[emptied]
 			if folder, err := isFolder(t, dir.ino, &dir.Object); err != nil || folder || dir.Size > 0 {
 				return err
 			}
-			err = t.remove(path[last].Ino, names[last], true)
+			err = t.remove(dirs[last], names[last], true)
 		}
 		return err
 	})

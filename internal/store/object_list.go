@@ -4,24 +4,24 @@ import (
 	"errors"
 	"strings"
 	"syscall"
-	"unicode/utf8"
 
 	"github.com/qssfs/qssfs/meta"
 )
 
-// pastUTF8 sorts after whatever may follow in a key.
-const pastUTF8 = "\xff"
+// past returns the first string after all that start with prefix, which must not end in 0xff.
+func past(prefix string) string {
+	last := len(prefix) - 1
+	return prefix[:last] + string([]byte{prefix[last] + 1})
+}
 
-// KeyQuery selects keys as S3 does.
+// KeyQuery selects keys as S3 does. Keys are any bytes, as names are.
 type KeyQuery struct {
 	Prefix string
 	// Keys that hold Delimiter after Prefix show as one group: the key up to there.
+	// It must be UTF-8.
 	Delimiter string
 	// After leaves out the keys and the groups up to and including it.
 	After string
-	// Hide, unless it is nil, leaves out a name and all below it. Names that are not
-	// UTF-8 are always left out.
-	Hide func(name string) bool
 }
 
 // Group returns the group that a key falls in, if any.
@@ -44,7 +44,7 @@ func (s *Store) ListObjects(bucket string, q KeyQuery, visit func(key string, at
 	}
 	w := keyWalk{s: s, q: q, visit: visit, from: q.Prefix}
 	if group, ok := q.Group(q.After); ok {
-		w.from = group + pastUTF8
+		w.from = past(group)
 	} else if q.After != "" {
 		w.from = max(w.from, q.After+"\x00")
 	}
@@ -92,7 +92,7 @@ func (s *Store) keyPage(dir Ino, from string, limit int) (page []keyEntry, err e
 // within returns what of from lies below a directory, and whether any key there is wanted.
 func (w *keyWalk) within(base string) (from string, wanted bool) {
 	if rest, ok := strings.CutPrefix(w.from, base); ok {
-		return rest, rest != pastUTF8
+		return rest, true
 	}
 	return "", w.from < base
 }
@@ -161,13 +161,10 @@ func (w *keyWalk) entry(base string, e *keyEntry) error {
 	if key > w.q.Prefix && !strings.HasPrefix(key, w.q.Prefix) {
 		return errStop
 	}
-	if !utf8.ValidString(e.name) || w.q.Hide != nil && w.q.Hide(e.name) {
-		return nil
-	}
 	if e.isObject && key >= w.from {
 		shown, attr := key, &e.attr
 		if group, ok := w.q.Group(key); ok {
-			shown, attr, w.from = group, nil, group+pastUTF8
+			shown, attr, w.from = group, nil, past(group)
 		}
 		if !w.visit(shown, attr) {
 			return errStop

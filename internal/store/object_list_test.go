@@ -1,6 +1,7 @@
 package store
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -51,7 +52,7 @@ func TestListingsAreThoseOfASortedSetOfKeys(t *testing.T) {
 	rnd := rand.New(rand.NewPCG(7, 7))
 	word := func(longest int) (w string) {
 		for range rnd.IntN(longest + 1) {
-			w += []string{"a", "a", "b", "/", "/", "-", ".", "0", "é"}[rnd.IntN(9)]
+			w += []string{"a", "a", "b", "/", "/", "-", ".", "0", "é", "\xff"}[rnd.IntN(10)]
 		}
 		return w
 	}
@@ -73,7 +74,7 @@ func TestListingsAreThoseOfASortedSetOfKeys(t *testing.T) {
 			r.reopen()
 		}
 		for range 150 {
-			q := KeyQuery{Prefix: word(2), After: word(5), Delimiter: []string{"", "/", "/", "-", "a/", "0"}[rnd.IntN(6)]}
+			q := KeyQuery{Prefix: word(2), After: word(5), Delimiter: []string{"", "/", "/", "-", "a/", "0", ".", "é"}[rnd.IntN(8)]}
 			var want []string
 			for _, key := range keys {
 				rest, ok := strings.CutPrefix(key, q.Prefix)
@@ -106,8 +107,8 @@ func TestOnlyRegularFilesAndFoldersAreKeys(t *testing.T) {
 	}
 	r.must(r.Delete("b", "kept/x"))
 	r.must(r.Delete("b", "gone/deep/x"))
-	r.requireKeys(KeyQuery{}, "a.txt", "a/b", "a0", "kept/")
-	r.requireKeys(KeyQuery{Delimiter: "/"}, "a.txt", "a/*", "a0", "kept/*")
+	r.requireKeys(KeyQuery{}, "a.txt", "a/b", "a0", "kept/", "\xff/inside")
+	r.requireKeys(KeyQuery{Delimiter: "/"}, "a.txt", "a/*", "a0", "kept/*", "\xff/*")
 	for _, key := range []string{"link", "link/b", "fifo", "a", "a/", "empty/"} {
 		if _, err := r.OpenVersion("b", key); Errno(err) != syscall.ENOENT {
 			t.Errorf("opening %q gives %v", key, err)
@@ -177,14 +178,26 @@ func TestABucketOfEmptyDirectoriesCanBeDeleted(t *testing.T) {
 	}
 }
 
-func TestAReplacedFileKeepsItsOwnerAndStaysPrivate(t *testing.T) {
+func TestAReplacedFileIsOpenToTheSameUsers(t *testing.T) {
+	// The owner and user 5 may read and write. The group may not, though the mode shows the mask.
+	shared := []byte{2, 0, 0, 0, tagOwner, 0, 6, 0, 0, 0, 0, 0, 2, 0, 6, 0, 5, 0, 0, 0, tagGroup, 0, 0, 0, 0, 0, 0, 0, tagMask, 0, 6, 0, 0, 0, 0, 0, tagOther, 0, 0, 0, 0, 0, 0, 0}
 	r := newRig(t)
-	r.mkdir("b")
-	r.write("b/k", nil)
-	_, err := r.SetAttr(r.stat("b/k").Ino, AttrChange{Mode: new(uint32(0o4700)), UID: new(uint32(77))})
-	r.must(err)
-	r.must(r.putKey("k", []byte("new")))
-	if got := r.stat("b/k"); got.Mode != syscall.S_IFREG|0o700 || got.UID != 77 {
-		t.Fatalf("it has mode %o and owner %d", got.Mode, got.UID)
+	dir := r.mkdir("b")
+	acls := map[string][]byte{"plain": nil, "shared": shared}
+	for key, acl := range acls {
+		r.write("b/"+key, nil)
+		_, err := r.SetAttr(r.stat("b/"+key).Ino, AttrChange{Mode: new(uint32(0o4660)), UID: new(uint32(77)), GID: new(uint32(78))})
+		if r.must(err); acl != nil {
+			r.must(r.SetXattr(r.stat("b/"+key).Ino, accessACL, acl, 0))
+		}
+	}
+	_, err := r.SetAttr(dir, AttrChange{Mode: new(uint32(0o2775)), GID: new(uint32(99))})
+	r.must(errors.Join(err, r.SetXattr(dir, defaultACL, shared, 0)))
+	for key, want := range acls {
+		r.must(r.putKey(key, []byte("new")))
+		got := r.stat("b/" + key)
+		if acl, _ := r.Xattr(got.Ino, accessACL); got.Mode != syscall.S_IFREG|0o660 || got.UID != 77 || got.GID != 78 || !slices.Equal(acl, want) {
+			t.Errorf("%s has mode %o, owner %d:%d and the ACL %v", key, got.Mode, got.UID, got.GID, acl)
+		}
 	}
 }

@@ -17,12 +17,16 @@ import (
 )
 
 // An unfinished multipart upload is an empty directory in uploadsIno, named by its
-// bucket's inode and its id. It has the coming object's attributes, and two of its own.
+// bucket's inode and its id. It has the coming object's attributes, and some of its own.
 // Its parts are records under its number. When it loses its name, the reaper takes both.
 const (
 	uploadKeyXattr  = "trusted.upload.key"
 	uploadSizeXattr = "trusted.upload.size" // of its parts, in decimal
 	uploadIDLength  = 32
+
+	// ConditionsXattr may be among a new upload's attributes. It is kept for
+	// UploadConditions, and does not pass to the object.
+	ConditionsXattr = "trusted.upload.conditions"
 )
 
 // The limits on uploads.
@@ -102,6 +106,18 @@ func loadUpload(r meta.Reader, n *node) (key string, err error) {
 	var x meta.Xattr
 	err = errors.Join(meta.Require(r, objectKey(n.ino), &n.Object), meta.Require(r, xattrKey(n.ino, uploadKeyXattr), &x))
 	return string(x.Value), err
+}
+
+// UploadConditions returns an upload's ConditionsXattr, or nothing.
+func (s *Store) UploadConditions(u Upload) (conditions []byte, err error) {
+	err = s.db.View(func(r meta.Reader) error {
+		_, n, err := findUpload(r, u)
+		if err == nil {
+			conditions, _, err = loadXattr(r, n.ino, &n.Object, ConditionsXattr)
+		}
+		return err
+	})
+	return conditions, err
 }
 
 // AbortUpload ends an upload and lets go of its parts.
@@ -202,7 +218,7 @@ func (s *Store) Uploads(bucket string) (uploads []Upload, err error) {
 // eachUpload visits a bucket's uploads in order of id, with their names in uploadsIno.
 func (s *Store) eachUpload(bucket Ino, visit func(name string, u Upload) error) error {
 	prefix := uploadName(bucket, "")
-	keys := meta.Range{From: entryKey(uploadsIno, prefix), To: entryKey(uploadsIno, prefix+pastUTF8)}
+	keys := meta.Range{From: entryKey(uploadsIno, prefix), To: entryKey(uploadsIno, past(prefix))}
 	for {
 		var u Upload
 		err := s.db.View(func(r meta.Reader) error {

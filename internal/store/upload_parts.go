@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/md5"
+	"errors"
 	"strconv"
 	"syscall"
 
@@ -13,6 +14,16 @@ import (
 
 func partKey(upload Ino, number int) string {
 	return meta.PairKey(meta.KindPart, upload, uint64(number))
+}
+
+// Part is a part of an upload.
+type Part struct {
+	meta.Part
+	Checksums string // as given to PutPart
+}
+
+func checksumsXattr(number int64) string {
+	return "trusted.upload.checksums." + strconv.FormatInt(number, 10)
 }
 
 // partSlot is where a part goes.
@@ -55,8 +66,9 @@ func (s *Store) AdmitPart(u Upload, number int, size uint64) error {
 	return s.Admit(u.Bucket, u.Key, slot.others+size, nil)
 }
 
-// PutPart makes content, which has the given MD5, a part of an upload.
-func (s *Store) PutPart(u Upload, number int, content *Content, sum cas.ContentHash) (meta.Part, error) {
+// PutPart makes content, which has the given MD5, a part of an upload. Its other
+// checksums are a short text that is only kept.
+func (s *Store) PutPart(u Upload, number int, content *Content, sum cas.ContentHash, checksums string) (meta.Part, error) {
 	if err := s.AdmitPart(u, number, content.size); err != nil {
 		return meta.Part{}, err
 	}
@@ -64,7 +76,7 @@ func (s *Store) PutPart(u Upload, number int, content *Content, sum cas.ContentH
 	if err != nil {
 		return meta.Part{}, err
 	}
-	return s.putPart(u, number, sum, fill)
+	return s.putPart(u, number, sum, checksums, fill)
 }
 
 // CopyPart makes a range of a version a part of an upload. It shares the blocks, and
@@ -86,9 +98,9 @@ func (s *Store) CopyPart(ctx context.Context, u Upload, number int, src *Version
 		if _, err := content.Write(src.Data[from : from+length]); err != nil {
 			return meta.Part{}, err
 		}
-		return s.PutPart(u, number, content, sum)
+		return s.PutPart(u, number, content, sum, "")
 	}
-	return s.putPart(u, number, sum, func(t *txn, n *node) error {
+	return s.putPart(u, number, sum, "", func(t *txn, n *node) error {
 		obj, err := src.record(t)
 		if err != nil {
 			return err
@@ -108,16 +120,11 @@ func (v *Version) md5Of(ctx context.Context, from, length uint64) (cas.ContentHa
 		return v.MD5, nil
 	}
 	sum := md5.New()
-	err := v.Read(from, length, func(parts [][]byte) error {
-		for _, part := range parts {
-			sum.Write(part)
-		}
-		return ctx.Err()
-	})
+	err := v.Hash(ctx, sum, from, length)
 	return cas.ContentHash(sum.Sum(nil)), err
 }
 
-func (s *Store) putPart(u Upload, number int, sum cas.ContentHash, fill func(*txn, *node) error) (part meta.Part, err error) {
+func (s *Store) putPart(u Upload, number int, sum cas.ContentHash, checksums string, fill func(*txn, *node) error) (part meta.Part, err error) {
 	err = s.update(func(t *txn) error {
 		slot, err := findSlot(t, u, number)
 		if err != nil {
@@ -137,7 +144,9 @@ func (s *Store) putPart(u Upload, number int, sum cas.ContentHash, fill func(*tx
 		if err != nil {
 			return err
 		}
-		return t.putXattr(upload, uploadSizeXattr, strconv.AppendUint(nil, slot.others+part.Size, 10), true)
+		return errors.Join(
+			t.putXattr(upload, checksumsXattr(part.Number), []byte(checksums), checksums != ""),
+			t.putXattr(upload, uploadSizeXattr, strconv.AppendUint(nil, slot.others+part.Size, 10), true))
 	})
 	return part, err
 }
@@ -148,16 +157,22 @@ func (t *txn) deletePart(key string, part *meta.Part) {
 }
 
 // Parts returns up to limit of an upload's parts that follow a number, in order.
-func (s *Store) Parts(u Upload, after, limit int) (parts []meta.Part, err error) {
+func (s *Store) Parts(u Upload, after, limit int) (parts []Part, err error) {
 	err = s.db.View(func(r meta.Reader) error {
 		_, n, err := findUpload(r, u)
 		if err != nil {
 			return err
 		}
-		return meta.Each(r, meta.Under(meta.KindPart, n.ino).After(partKey(n.ino, after)), func(_ string, part *meta.Part) bool {
-			parts = append(parts, *part)
+		err = meta.Each(r, meta.Under(meta.KindPart, n.ino).After(partKey(n.ino, after)), func(_ string, part *meta.Part) bool {
+			parts = append(parts, Part{Part: *part})
 			return len(parts) < limit
 		})
+		for i := 0; err == nil && i < len(parts); i++ {
+			var checksums []byte
+			checksums, _, err = loadXattr(r, n.ino, &n.Object, checksumsXattr(parts[i].Number))
+			parts[i].Checksums = string(checksums)
+		}
+		return err
 	})
 	return parts, err
 }

@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"crypto/md5"
 	"errors"
+	"fmt"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -22,7 +24,7 @@ func (r *rig) startUpload(key string) Upload {
 func (r *rig) sendPart(u Upload, number int, data []byte) ChosenPart {
 	r.t.Helper()
 	c := r.contentOf(data)
-	_, err := r.PutPart(u, number, c, md5.Sum(data))
+	_, err := r.PutPart(u, number, c, md5.Sum(data), "")
 	r.must(errors.Join(err, c.Close()))
 	return ChosenPart{number, md5.Sum(data)}
 }
@@ -198,4 +200,26 @@ func TestAVersionNeverMixesTwoContents(t *testing.T) {
 	if got, err := readVersion(changed); err != nil || !bytes.Equal(got, data) {
 		t.Errorf("after a Put it reads as %d other bytes (%v)", len(got), err)
 	}
+}
+
+func TestEveryPartKeepsItsChecksums(t *testing.T) {
+	r := newRig(t)
+	r.must(r.CreateBucket("b"))
+	u, long := r.startUpload("k"), strings.Repeat("c", 100)
+	const count = MaxXattrBytes / 100
+	var chosen []ChosenPart
+	for number := 1; number <= count; number++ {
+		c := r.contentOf(nil)
+		_, err := r.PutPart(u, number, c, md5.Sum(nil), fmt.Sprint(long, number))
+		r.must(errors.Join(err, c.Close()))
+		chosen = append(chosen, ChosenPart{number, md5.Sum(nil)})
+	}
+	chosen[count-2] = r.sendPart(u, count-1, []byte("again, with none"))
+	parts, err := r.Parts(u, count-2, 2)
+	if r.must(err); parts[0].Checksums != "" || parts[1].Checksums != fmt.Sprint(long, count) {
+		t.Errorf("the last parts have %q and %q", parts[0].Checksums, parts[1].Checksums)
+	}
+	_, err = r.CompleteUpload(u, chosen, nil)
+	r.must(errors.Join(err, r.Delete("b", "k")))
+	r.requireOnlyTheBucket()
 }

@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"context"
+	"hash"
 	"syscall"
 
 	"github.com/qssfs/qssfs/meta"
@@ -24,7 +25,7 @@ func (s *Store) OpenVersion(bucket, key string) (*Version, error) {
 	v := new(Version)
 	var dirty bool
 	err := s.db.View(func(r meta.Reader) (err error) {
-		if _, _, v.Attr, err = s.findKey(r, bucket, key); err != nil {
+		if v.Attr, _, _, err = s.findObject(r, bucket, key); err != nil {
 			return err
 		}
 		v.h = s.newHandle(v.Ino)
@@ -67,6 +68,16 @@ func (v *Version) Read(from, length uint64, use func(parts [][]byte) error) (err
 		err = cmp.Or(viewErr, err)
 	}
 	return err
+}
+
+// Hash adds a range to a hash.
+func (v *Version) Hash(ctx context.Context, h hash.Hash, from, length uint64) error {
+	return v.Read(from, length, func(parts [][]byte) error {
+		for _, part := range parts {
+			h.Write(part)
+		}
+		return ctx.Err()
+	})
 }
 
 // Verify is Handle.Verify.

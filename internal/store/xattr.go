@@ -66,7 +66,7 @@ func (t *txn) putXattr(n *node, name string, value []byte, keep bool) error {
 		t.Delete(xattrKey(n.ino, name))
 	}
 	if keep {
-		if n.XattrBytes += meta.XattrCost(name, value); n.XattrBytes > MaxXattrBytes {
+		if n.XattrBytes += meta.XattrCost(name, value); n.XattrBytes > MaxXattrBytes && !isUpload(&n.Object) { // MaxParts bounds those
 			return refuse(syscall.ENOSPC, "a file's extended attributes may take %d bytes", MaxXattrBytes)
 		}
 		t.Put(xattrKey(n.ino, name), &meta.Xattr{Value: value})

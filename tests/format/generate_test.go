@@ -161,7 +161,7 @@ func (b builder) upload(bucket, key string, parts []string) {
 
 func (b builder) putPart(u store.Upload, number int, data string) store.ChosenPart {
 	c, sum := b.content(data)
-	_, err := b.PutPart(u, number, c, sum)
+	_, err := b.PutPart(u, number, c, sum, "")
 	rig.Must(b.t, errors.Join(err, c.Close()))
 	return store.ChosenPart{Number: number, MD5: sum}
 }
