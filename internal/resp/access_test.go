@@ -12,7 +12,7 @@ import (
 )
 
 // These touch no namespace, or check for themselves.
-var openCommands = []string{"ping", "echo", "time", "quit", "hello", "client", "command", "auth", "select", "nslist"}
+var openCommands = []string{"ping", "echo", "time", "quit", "hello", "client", "command", "auth", "select", "nslist", "multi", "exec", "discard"}
 
 var readCommands = []string{"get", "mget", "exists", "length", "keytime", "check", "dbsize", "scan", "scanx", "rscan", "nsinfo"}
 

@@ -22,9 +22,11 @@ const replyBatch = 256 << 10
 type client struct {
 	*Server
 	session
-	socket *socket
-	in     *bufio.Reader
-	resp3  bool
+	socket  *socket
+	in      *bufio.Reader
+	id      int64
+	resp3   bool
+	inMulti bool
 
 	out []byte // replies that are yet to be sent
 	// unsynced is where in out the replies start that must wait for a Sync, or -1.
@@ -46,7 +48,7 @@ func (s *Server) serve(conn *net.TCPConn) {
 	if err != nil {
 		return
 	}
-	c := &client{Server: s, session: session{namespace: defaultNamespace}, socket: sock, unsynced: -1}
+	c := &client{Server: s, session: session{namespace: defaultNamespace}, socket: sock, id: s.served.Add(1), unsynced: -1}
 	c.in, sock.stalled = bufio.NewReaderSize(sock, readBuffer), c.flush
 	var r request
 	defer func() {
@@ -95,6 +97,9 @@ func (c *client) run(r *request) (err error) {
 	if len(r.args) < cmd.least || len(r.args) > cmd.most || cmd.value > 0 && r.value == nil {
 		return reply(fmt.Sprintf("ERR wrong number of arguments for '%s' command", r.name))
 	}
+	if c.inMulti && !cmd.inMulti {
+		return reply("ERR there are no transactions here; send the commands without MULTI")
+	}
 	if c.bucket, err = c.enter(cmd.needs); err != nil {
 		return err
 	}
@@ -139,50 +144,5 @@ func (c *client) fail(op string, err error) {
 func (c *client) logFault(op string, err error) {
 	if c.ctx.Err() == nil {
 		c.opt.Log.Error("a RESP command failed", "command", op, "namespace", c.namespace, "cause", err)
-	}
-}
-
-// These add a reply. They return nil, so that a command can end with one.
-
-func (c *client) ok() error { return c.status("OK") }
-
-func (c *client) status(s string) error {
-	c.out = redcon.AppendString(c.out, s)
-	return nil
-}
-
-func (c *client) bulk(s string) error {
-	c.out = redcon.AppendBulkString(c.out, s)
-	return nil
-}
-
-func (c *client) number(n int64) error {
-	c.out = redcon.AppendInt(c.out, n)
-	return nil
-}
-
-func (c *client) null() error {
-	if c.resp3 {
-		c.out = append(c.out, "_\r\n"...)
-	} else {
-		c.out = redcon.AppendNull(c.out)
-	}
-	return nil
-}
-
-func (c *client) list(items ...string) error {
-	c.out = redcon.AppendArray(c.out, len(items))
-	for _, item := range items {
-		c.out = redcon.AppendBulkString(c.out, item)
-	}
-	return nil
-}
-
-// startMap begins a reply of so many names, each followed by its value.
-func (c *client) startMap(pairs int) {
-	if c.resp3 {
-		c.out = fmt.Appendf(c.out, "%%%d\r\n", pairs)
-	} else {
-		c.out = redcon.AppendArray(c.out, 2*pairs)
 	}
 }

@@ -16,16 +16,20 @@ type command struct {
 	writes      bool // the reply waits for a Sync
 	value       int  // which argument, from 1, goes straight to the store
 	digest      bool // and is hashed on the way
+	inMulti     bool // it is not refused after MULTI
 }
 
 var commands = map[string]*command{
 	"ping":    {run: (*client).ping, most: 1},
 	"echo":    {run: (*client).ping, least: 1, most: 1},
 	"time":    {run: (*client).time},
-	"quit":    {run: (*client).quit},
+	"quit":    {run: (*client).quit, inMulti: true},
 	"hello":   {run: (*client).hello, most: 6},
 	"client":  {run: (*client).introduce, least: 1, most: maxArgs},
 	"command": {run: (*client).describe, most: maxArgs},
+	"multi":   {run: (*client).multi},
+	"exec":    {run: (*client).endMulti, inMulti: true},
+	"discard": {run: (*client).endMulti, inMulti: true},
 	"auth":    {run: (*client).auth, least: 1, most: 2},
 	"select":  {run: (*client).choose, least: 1, most: 2},
 	"nslist":  {run: (*client).nslist},
@@ -70,6 +74,24 @@ func (c *client) quit(*request) error {
 	return c.ok()
 }
 
+// multi begins a transaction that takes no command. Were MULTI itself refused, the
+// commands that a client sends along with it would run, each on its own.
+func (c *client) multi(*request) error {
+	c.inMulti = true
+	return c.ok()
+}
+
+// endMulti is EXEC and DISCARD.
+func (c *client) endMulti(r *request) error {
+	if !c.inMulti {
+		return reply("ERR " + strings.ToUpper(r.name) + " without MULTI")
+	}
+	if c.inMulti = false; r.name == "exec" {
+		return reply("EXECABORT there are no transactions here; nothing was done")
+	}
+	return c.ok()
+}
+
 // hello is HELLO [2|3 [AUTH user password] [SETNAME name]].
 func (c *client) hello(r *request) error {
 	version, options := "2", r.args
@@ -95,12 +117,14 @@ func (c *client) hello(r *request) error {
 		}
 	}
 	c.resp3 = version == "3"
-	c.startMap(5)
 	// Clients choose features by the version. This is Redis's first with HELLO.
-	for _, word := range []string{"server", "qssfs", "version", "6.0.0", "mode", "standalone", "role", "master", "proto"} {
-		c.out = redcon.AppendBulkString(c.out, word)
-	}
-	return c.number(int64(version[0] - '0'))
+	c.startMap(7)
+	c.words("server", "qssfs", "version", "6.0.0", "proto")
+	c.out = redcon.AppendInt(c.out, int64(version[0]-'0'))
+	c.words("id")
+	c.out = redcon.AppendInt(c.out, c.id)
+	c.words("mode", "standalone", "role", "master", "modules")
+	return c.list()
 }
 
 // introduce is CLIENT, as far as libraries send it to say who they are.
@@ -116,6 +140,8 @@ func (c *client) describe(r *request) error {
 	if len(r.args) > 0 && strings.EqualFold(r.args[0], "docs") {
 		c.startMap(0)
 		return nil
+	} else if len(r.args) > 0 && strings.EqualFold(r.args[0], "count") {
+		return c.number(0)
 	}
 	return c.list()
 }

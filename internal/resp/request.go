@@ -8,18 +8,15 @@ import (
 	"io"
 	"strconv"
 
-	"github.com/tidwall/redcon"
 	"github.com/zeebo/blake3"
 
 	"github.com/qssfs/qssfs/internal/store"
 )
 
 // redcon's reader holds a whole request in memory twice and cannot be given a limit,
-// so only its inline commands and its replies are used. A value goes from the socket
-// to the store in pieces.
+// so only its replies are used. A value goes from the socket to the store in pieces.
 const (
-	readBuffer   = 64 << 10
-	maxInline    = 1 << 10 // redcon takes the square of this in memory
+	readBuffer   = 64 << 10 // bounds an inline command
 	maxArgs      = 1 << 16
 	maxArgsBytes = 4 << 20 // of all arguments but a value
 	// These stand in for those two until a connection has been let into something.
@@ -118,26 +115,6 @@ func (c *client) endOfArgument() error {
 		return protocolError("an argument is longer than it said")
 	}
 	return err
-}
-
-// inline takes a command as a person types it.
-func (c *client) inline(r *request, line []byte) error {
-	if len(line) > maxInline {
-		return protocolError("an inline command is too long")
-	}
-	// The space keeps redcon from taking the line for another protocol's.
-	_, args, _, _, err := redcon.ReadNextCommand(append([]byte{' '}, line...), nil)
-	if err != nil {
-		return protocolError("unbalanced quotes")
-	}
-	for i, arg := range args {
-		if !r.wantsValue(int64(i)) {
-			r.add(int64(i), arg)
-		} else if err := c.receive(r, bufio.NewReader(bytes.NewReader(arg)), int64(len(arg))); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // receive passes a value to the store, or drops it if the command is to be refused.

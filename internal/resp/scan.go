@@ -108,7 +108,9 @@ func (c *client) keyAt(e store.DirEntry) (key string, attr store.Attr, err error
 		return keyOf(e.Name), attr, err
 	}
 	long, err := c.store.Xattr(attr.Ino, keyXattr)
-	if errno := store.Errno(err); errno != syscall.EIO && nameOf(string(long)) != e.Name {
+	if errno := store.Errno(err); errno == syscall.ESTALE {
+		return c.keyAt(e) // set again just now
+	} else if errno != syscall.EIO && nameOf(string(long)) != e.Name {
 		err = syscall.ENOENT // a copy without its attributes
 	}
 	return string(long), attr, err

@@ -47,6 +47,7 @@ type Server struct {
 	stop    context.CancelFunc
 	running sync.WaitGroup
 	open    atomic.Int64 // connections
+	served  atomic.Int64 // connections so far
 	backlog atomic.Int64 // the bytes of all replies that wait for their clients
 }
 

@@ -34,7 +34,6 @@ func TestBadRequestGetsOneErrorAndChangesNothing(t *testing.T) {
 		"*65537\r\n":                                   "more than 65536 arguments",
 		"*2\r\n$3\r\nGET\r\n$4194304\r\n":              "further bytes",
 		"SET k \"new\r\n":                              "unbalanced quotes",
-		strings.Repeat("a ", maxInline) + "\n":         "too long",
 		strings.Repeat("a", 1<<20):                     "too long",
 	} {
 		got, _ := strings.CutPrefix(r.exchange(logIn+sent+"PING\r\n"), "+OK\r\n")
@@ -52,6 +51,37 @@ func TestBadRequestGetsOneErrorAndChangesNothing(t *testing.T) {
 		if got := r.exchange(sent); got != want {
 			t.Errorf("%q: got %q, want %q", sent, got, want)
 		}
+	}
+	r.admin.expect("GET k => old")
+}
+
+func TestInlineCommandsAreSplitAsInValkey(t *testing.T) {
+	r := newRig(t)
+	for typed, want := range map[string]string{
+		`"\x00\xfF\xg\a\b\t\q\"\\"`: "\x00\xffxg\a\b\tq\"\\", `'a\n\'"'`: `a\n'"`, "\ta\\n\t": `a\n`, `a"b c"'d'e`: "ab cde", `""`: "",
+	} {
+		if got := r.exchange("ECHO " + typed + "\r\n"); got != fmt.Sprintf("$%d\r\n%s\r\n", len(want), want) {
+			t.Errorf("%s is taken as %q", typed, got)
+		}
+	}
+}
+
+func FuzzInlineWords(f *testing.F) {
+	f.Add(`a"\x4`)
+	f.Add(`'\`)
+	f.Fuzz(func(t *testing.T, line string) {
+		if word, rest, ok := cutWord([]byte(line + "\n")); ok && (len(rest) == 0 || len(word)+len(rest) > len(line)+1) {
+			t.Errorf("got %q and %q", word, rest)
+		}
+	})
+}
+
+func TestARefusedTransactionChangesNothing(t *testing.T) {
+	r := newRig(t)
+	r.admin.expect("SET k old => OK\nEXEC => -ERR EXEC without MULTI\nMULTI => OK\nDEL k => -ERR there are no\nDISCARD => OK")
+	_, err := r.admin.TxPipelined(t.Context(), func(p redis.Pipeliner) error { return p.Set(t.Context(), "k", "new", 0).Err() })
+	if err == nil {
+		t.Error("a transaction is answered as done")
 	}
 	r.admin.expect("GET k => old")
 }

@@ -135,14 +135,7 @@ func (c *client) cset(r *request) error {
 	_, err := c.store.Put(c.namespace, key, r.value, store.PutOptions{})
 	if store.Errno(err) == syscall.EPERM {
 		hasher := blake3.New()
-		if err := c.withValue(key, func(v *store.Version) error {
-			return v.Read(0, v.Size, func(parts [][]byte) error {
-				for _, part := range parts {
-					_, _ = hasher.Write(part) // never fails
-				}
-				return nil
-			})
-		}); err != nil {
+		if err := c.withValue(key, func(v *store.Version) error { return v.Hash(c.ctx, hasher, 0, v.Size) }); err != nil {
 			return err
 		}
 		if bytes.Equal(hasher.Sum(nil), r.digest) {
