@@ -195,11 +195,29 @@ func TestMountHelperTakesWhatMountGivesIt(t *testing.T) {
 	m := rig.Prepare(t)
 	got := atPrompt(t, m, `ln -s "$(command -v qssfs)" mount.qssfs
 		show() { findmnt -no FSTYPE,VFS-OPTIONS mnt; qssfs umount mnt; }
-		./mount.qssfs "$PWD/store" "$PWD/mnt" -f -o rw; test ! -e store
+		./mount.qssfs "$PWD/store" "$PWD/mnt" -f -o rw; test ! -e store; qssfs init store
 		./mount.qssfs "$PWD/store" "$PWD/mnt" -n -o rw,noatime,suid,nofail,_netdev,x-systemd.automount -t fuse.qssfs; show
 		qssfs "$PWD/store" "$PWD/mnt" -o ro,noatime,allow_other,dev,suid; show`)
 	if want := "fuse.qssfs rw,nodev,noatime\nfuse.qssfs ro,nosuid,nodev,noatime"; got != want {
 		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestMissingDiskGetsNoEmptyStoreAtBoot(t *testing.T) {
+	m := rig.Prepare(t)
+	unit, err := os.ReadFile("../packaging/qssfs@.service")
+	rig.Must(t, err)
+	_, start, _ := strings.Cut(string(unit), "ExecStart=/usr/bin/")
+	start, _, _ = strings.Cut(start, "\n")
+	said := atPrompt(t, m, `ln -s "$(command -v qssfs)" mount.qssfs; mkdir disk; MOUNTPOINT=$PWD/mnt OPTIONS=
+		for STORE in "$PWD/disk" "$PWD/disk/store"; do
+			timeout 20 `+start+` 2>&1 && exit 1
+			./mount.qssfs "$STORE" "$MOUNTPOINT" -o rw 2>&1 && exit 1
+			qssfs "$STORE" "$MOUNTPOINT" -o rw 2>&1 && exit 1
+		done
+		rmdir disk; qssfs init "$STORE" --hash-width 16; qssfs init "$STORE"; qssfs inspect header "$STORE"`)
+	if strings.Count(said, `"qssfs init"`) != 6 || !strings.Contains(said, "blake3/16") {
+		t.Errorf("it said\n%s", said)
 	}
 }
 

@@ -43,7 +43,7 @@ either. Every such command works whether or not the store is mounted.`,
 	root.PersistentFlags().String("config", "", "read this `file`, not ./qss_storage.toml or /etc/qss_storage/qss_storage.toml")
 	root.SetFlagErrorFunc(usageError)
 	root.AddCommand(
-		mountCommand(), umountCommand(), serveCommand(),
+		mountCommand(), umountCommand(), serveCommand(), initCommand(),
 		statsCommand(), inspectCommand(), duCommand(), retrieveCommand(),
 		snapshotCommand(), cloneCommand(), checkCommand(), gcCommand(), migrateCommand(),
 		versionCommand(), manCommand(),

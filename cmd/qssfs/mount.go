@@ -48,9 +48,8 @@ In the background, root's log is /var/log/qssfs/qssfs.log and another user's is
 	}
 	cmd.Flags().BoolVarP(&foreground, "foreground", "f", false, "stay in the foreground, and log to standard error")
 	cmd.Flags().StringArrayVarP(&options, "options", "o", nil, "mount `options`, separated by commas")
-	cmd.Flags().StringVar(&o.LogFile, "log", "", "append the log to this `file`")
 	cmd.Flags().BoolVar(&fake, "fake", false, "check the options and the configuration, and mount nothing")
-	addSettingFlags(cmd)
+	addDaemonFlags(cmd, &o)
 	return cmd
 }
 
@@ -89,6 +88,8 @@ closed. A mount that programs still use is left as it is.`,
 //
 //	mount.qssfs STORE DIR [-sfnv] [-o OPTIONS] [-t TYPE]   (or mount.fuse.qssfs)
 //	qssfs STORE DIR -o OPTIONS                             (from mount.fuse3)
+//
+// Nobody watches such a mount, so it creates no store.
 func fromMountHelper(argv []string) []string {
 	args := argv[1:]
 	ours := strings.HasPrefix(filepath.Base(argv[0]), "mount.")
@@ -99,7 +100,7 @@ func fromMountHelper(argv []string) []string {
 	if os.Getenv("PATH") == "" { // mount(8) clears it for an ordinary user
 		_ = os.Setenv("PATH", "/usr/bin:/bin") // the name is valid
 	}
-	translated := []string{"mount"}
+	translated := []string{"mount", "--no-create"}
 	for i := 2; i < len(args); i++ {
 		switch flag := args[i]; {
 		case flag == "-o" && i+1 < len(args):

@@ -45,7 +45,6 @@ data_dir under [resp].`,
 		},
 	}
 	cmd.Flags().BoolVar(&readOnly, "read-only", false, "refuse every change")
-	cmd.Flags().StringVar(&o.LogFile, "log", "", "append the log to this `file`")
-	addSettingFlags(cmd)
+	addDaemonFlags(cmd, &o)
 	return cmd
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/qssfs/qssfs/config"
+	"github.com/qssfs/qssfs/internal/daemon"
 )
 
 // settingFlags returns the flags that override the file, bound to c. It fills in
@@ -37,7 +38,10 @@ func settingFlags(c *config.Config) *pflag.FlagSet {
 	return flags
 }
 
-func addSettingFlags(cmd *cobra.Command) {
+// addDaemonFlags adds the flags that mount and serve share.
+func addDaemonFlags(cmd *cobra.Command, o *daemon.Options) {
+	cmd.Flags().StringVar(&o.LogFile, "log", "", "append the log to this `file`")
+	cmd.Flags().BoolVar(&o.NoCreate, "no-create", false, "fail if the store is missing, as when its disk is not mounted")
 	cmd.Flags().AddFlagSet(settingFlags(new(config.Default())))
 }
 

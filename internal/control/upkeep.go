@@ -10,6 +10,13 @@ func (o Output) verifying(done, total uint64) {
 	o.Progress(Progress{Stage: "verifying", Done: int64(done), Total: int64(total), InBytes: true})
 }
 
+// Init creates a store. One that a daemon has needs nothing.
+var Init = define("init", always, func(context.Context, Session, struct{}) (struct{}, error) {
+	return struct{}{}, nil
+}).whenClosed(func(_ context.Context, dir string, opt store.Options, _ Output, _ struct{}) (struct{}, error) {
+	return struct{}{}, store.Init(dir, opt)
+})
+
 // Check verifies the whole store.
 var Check = define("check", never, func(ctx context.Context, s Session, _ struct{}) (store.CheckReport, error) {
 	return s.Store.Check(ctx, s.verifying)

@@ -5,6 +5,7 @@ package daemon
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"os"
@@ -26,6 +27,9 @@ type Options struct {
 	Mountpoint string // empty to serve only the network
 	Mount      fusefs.MountOptions
 	Config     config.Config
+	// NoCreate refuses a missing or empty directory, which is what a store looks
+	// like when its disk is not mounted.
+	NoCreate bool
 	// LogFile takes the log once the daemon is ready. Without it the log stays
 	// on standard error, or in the background goes to a default file.
 	LogFile string
@@ -87,14 +91,17 @@ func Run(ctx context.Context, o Options) error {
 }
 
 func (d *daemon) open(ctx context.Context) error {
-	readOnly := d.Mount.ReadOnly()
+	opt := store.Options{Config: d.Config.Store, Create: !d.NoCreate, ReadOnly: d.Mount.ReadOnly(), Log: d.log}
 	rival, err := control.Reach(ctx, control.Target{Store: d.Store}, func() (err error) {
-		d.store, err = store.Open(d.Store, store.Options{Config: d.Config.Store, Create: !readOnly, ReadOnly: readOnly, Log: d.log})
+		d.store, err = store.Open(d.Store, opt)
 		return err
 	})
 	if rival != nil {
 		rival.Close()
 		return alreadyServed(d.Store, rival.Greeting)
+	}
+	if store.IsAbsent(err) {
+		return fmt.Errorf(`%w; mount its disk, or create it with "qssfs init"`, err)
 	}
 	return err
 }

@@ -2,6 +2,7 @@ package store
 
 import (
 	"crypto/rand"
+	"errors"
 	"os"
 	"syscall"
 
@@ -9,6 +10,20 @@ import (
 	"github.com/qssfs/qssfs/internal/codec"
 	"github.com/qssfs/qssfs/meta"
 )
+
+// Init makes a store of a directory that is missing or empty, and leaves one that is
+// there as it is. It joins a shared store as a reader, so beside any writer.
+func Init(path string, opt Options) error {
+	opt.Create, opt.ReadOnly, opt.manual = true, true, true
+	s, err := Open(path, opt)
+	if opt.ReadOnly = false; IsAbsent(err) || errors.Is(err, meta.ErrNoTables) {
+		s, err = Open(path, opt)
+	}
+	if err != nil {
+		return err
+	}
+	return s.Close()
+}
 
 // create makes the metadata, unless an earlier try got that far, and then the journal.
 func (s *Store) create(backend meta.Backend, state *meta.State) (*meta.State, *meta.Mark, error) {

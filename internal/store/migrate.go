@@ -8,8 +8,6 @@ import (
 	"path/filepath"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/qssfs/qssfs/cas"
 	"github.com/qssfs/qssfs/header"
 	"github.com/qssfs/qssfs/internal/disk"
@@ -72,19 +70,13 @@ type migration struct {
 }
 
 func (m *migration) openTarget(path string, opt Options) error {
-	if err := makeRoot(path, opt.Config.Durability.Flush()); err != nil {
-		return err
-	}
-	held, err := lock(path, unix.LOCK_EX)
+	opt.Create, opt.ReadOnly = true, false
+	locked, err := lockRoot(path, opt)
 	if err != nil {
 		return err
 	}
-	root, err := disk.Open(path, opt.Config.Durability.Flush())
-	if err != nil {
-		return errors.Join(err, held.Close())
-	}
-	dst := newStore(root, Options{Config: opt.Config, Log: opt.Log})
-	m.dst, dst.closers = dst, []func() error{held.Close, root.Close}
+	root, dst := locked.dir, newStore(locked.dir, opt)
+	m.dst, dst.closers = dst, []func() error{locked.Close}
 
 	if m.ledger, err = openLedger(root, m.src.db.Store()); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -94,7 +86,7 @@ func (m *migration) openTarget(path string, opt Options) error {
 	if err := m.claimDirectory(); err != nil {
 		return err
 	}
-	if err := errors.Join(held.Chmod(0o700), dst.checkBackends()); err != nil {
+	if err := dst.checkBackends(); err != nil {
 		return err
 	}
 	if dst.shelf, err = openShelf(dst, true); err != nil {

@@ -7,13 +7,11 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
-	"os"
-	"path/filepath"
 	"runtime"
+	"slices"
 	"time"
 
 	"github.com/maypok86/otter/v2"
-	"golang.org/x/sys/unix"
 
 	"github.com/qssfs/qssfs/cas"
 	"github.com/qssfs/qssfs/config"
@@ -27,7 +25,8 @@ import (
 // Options say how to open a store.
 type Options struct {
 	Config config.Store
-	// Create makes a new store if the directory is missing or empty.
+	// Create makes a store of a directory that is missing or empty: the one that
+	// a shared database holds, or else, unless ReadOnly, a new one.
 	Create bool
 	// ReadOnly changes nothing in a store that was closed cleanly. Any other is
 	// recovered first.
@@ -40,62 +39,19 @@ type Options struct {
 	excludeOthers func() error
 }
 
-// Open opens the store at path, and recovers it if need be. Only readers of an
-// embedded store can share it: a remote one has a cache that reading writes to.
+// Open opens the store at path, and recovers it if need be.
 func Open(path string, opt Options) (*Store, error) {
-	path, err := filepath.Abs(path)
+	root, err := lockRoot(path, opt)
 	if err != nil {
 		return nil, err
 	}
-	// Any empty directory can join a store whose metadata is shared.
-	mayCreate := opt.Create && !opt.ReadOnly || opt.Config.MetadataDB.IsPostgres()
-	if mayCreate {
-		if err := makeRoot(path, opt.Config.Durability.Flush()); err != nil {
-			return nil, err
-		}
-	}
-	how := unix.LOCK_EX
-	if opt.ReadOnly && !opt.Config.MetadataDB.IsPostgres() && opt.Config.Packs.URL == "" {
-		how = unix.LOCK_SH
-	}
-	held, err := lock(path, how)
+	opt.excludeOthers = root.excludeOthers
+	s, err := openOn(root.dir, configured, opt)
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, root.Close())
 	}
-	opt.excludeOthers = func() error { return flock(held, unix.LOCK_EX) }
-	root, err := disk.Open(path, opt.Config.Durability.Flush())
-	if err != nil {
-		return nil, errors.Join(err, held.Close())
-	}
-	if _, err := header.Read(root); errors.Is(err, header.ErrEmpty) && mayCreate {
-		if err := held.Chmod(0o700); err != nil {
-			return nil, errors.Join(err, root.Close(), held.Close())
-		}
-	}
-	s, err := openOn(root, configured, opt)
-	if err != nil {
-		return nil, errors.Join(err, root.Close(), held.Close())
-	}
-	s.closers = append([]func() error{held.Close, root.Close}, s.closers...)
+	s.closers = slices.Insert(s.closers, 0, root.Close)
 	return s, nil
-}
-
-// makeRoot creates a missing directory and its parents, durably.
-func makeRoot(path string, flush disk.Flush) error {
-	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	if err := makeRoot(filepath.Dir(path), flush); err != nil {
-		return err
-	}
-	parent, err := disk.Open(filepath.Dir(path), flush)
-	if err != nil {
-		return err
-	}
-	if err = os.Mkdir(path, 0o755); err == nil || errors.Is(err, fs.ErrExist) {
-		err = parent.Sync()
-	}
-	return errors.Join(err, parent.Close())
 }
 
 // openOn opens the store in root, which stays the caller's to close.
@@ -158,7 +114,7 @@ func newStore(root disk.Dir, opt Options) *Store {
 }
 
 func (s *Store) open(with backends, opt Options) error {
-	joined, err := s.join(opt.Create && !s.readOnly)
+	joined, err := s.join(opt.Create)
 	if err != nil {
 		return err
 	}

@@ -5,10 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/qssfs/qssfs/cas"
 	"github.com/qssfs/qssfs/header"
@@ -20,20 +17,13 @@ import (
 // Repair mends the store at path, which no process may have open, and which need not
 // open at all. It can be killed and run again. progress is as for Store.Repair.
 func Repair(ctx context.Context, path string, opt Options, progress func(done, total uint64)) (RepairReport, error) {
-	path, err := filepath.Abs(path)
+	opt.Create, opt.ReadOnly = false, false
+	root, err := lockRoot(path, opt)
 	if err != nil {
 		return RepairReport{}, err
 	}
-	held, err := lock(path, unix.LOCK_EX)
-	if err != nil {
-		return RepairReport{}, err
-	}
-	root, err := disk.Open(path, opt.Config.Durability.Flush())
-	if err != nil {
-		return RepairReport{}, errors.Join(err, held.Close())
-	}
-	report, err := repairOn(ctx, root, configured, opt, progress)
-	return report, errors.Join(err, root.Close(), held.Close())
+	report, err := repairOn(ctx, root.dir, configured, opt, progress)
+	return report, errors.Join(err, root.Close())
 }
 
 // closedRepair is a repair that opens and closes the store as it needs. Its Store

@@ -45,7 +45,7 @@ func (s *Store) join(create bool) (joined bool, err error) {
 	own, err := header.Read(s.root)
 	blank := errors.Is(err, header.ErrEmpty)
 	switch {
-	case err != nil && !blank:
+	case err != nil && (!blank || !create):
 		return false, nil // readHeader has the word on that
 	case s.has(ledgerName):
 		return false, fmt.Errorf(`%s is an unfinished migration; run "qssfs migrate" again`, s.root.Path())
@@ -63,7 +63,7 @@ func (s *Store) join(create bool) (joined bool, err error) {
 		}
 		return true, header.Write(s.root, own)
 	}
-	return state != nil, s.belongsTo(state, bytes.Equal(own.Bytes(), theirs), create)
+	return state != nil, s.belongsTo(state, bytes.Equal(own.Bytes(), theirs), create && !s.readOnly)
 }
 
 func (s *Store) belongsTo(state *meta.State, sameHeader, create bool) error {

@@ -121,3 +121,20 @@ func TestCheckSeesTheServiceAndNotTheCache(t *testing.T) {
 		t.Errorf("check gave status %d: %s%s", r.Status, r.Stdout, r.Stderr)
 	}
 }
+
+func TestCommandTakesNoStrayPathForTheSharedStore(t *testing.T) {
+	c := newCluster(t)
+	w, other := c.mount(), c.prepare()
+	w.Write("b/f", []byte("x"))
+	w.Run("snapshot", "create", w.Path("b"), "first")
+	w.Run("snapshot", "create", w.Path("b"), "second")
+	other.Run("init", other.Store) // beside the writer
+	w.Unmount()
+	for _, path := range []string{w.Dir, w.Path("another-bucket")} {
+		requireRefusal(t, w, "no ", "snapshot", "prune", path, "--keep-last", "1")
+	}
+	w.Sh(`test -z "$(ls -A)"`)
+	if listed := other.Run("snapshot", "list", other.Store); !strings.Contains(listed, "first") {
+		t.Errorf("the snapshots are\n%s", listed)
+	}
+}
