@@ -35,7 +35,7 @@ func TestOnlyNoiseSkipsTheCompressor(t *testing.T) {
 func FuzzReadTOC(f *testing.F) {
 	f.Add(Label(StoreID{1}, Short))
 	f.Fuzz(func(t *testing.T, pack []byte) {
-		if _, err := ReadTOC(bytes.NewReader(pack), int64(len(pack))); err != nil && !errors.Is(err, codec.ErrCorrupt) {
+		if _, err := ReadTOC(bytes.NewReader(pack), int64(len(pack))); err != nil && !errors.Is(err, codec.ErrCorrupt) && !errors.Is(err, codec.ErrNewer) {
 			t.Fatal(err)
 		}
 	})

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/qssfs/qssfs/internal/codec"
 )
 
 const (
@@ -64,8 +66,10 @@ func Parse(b []byte) (Header, error) {
 		return Header{}, fmt.Errorf("%w: found %q, want %q", ErrBadMagic, b[:4], magic)
 	}
 	if len(b) >= 6 {
-		if version := binary.LittleEndian.Uint16(b[4:]); version != Version {
-			return Header{}, fmt.Errorf("%w %d: this qssfs reads version %d", ErrUnsupportedVersion, version, Version)
+		if version := binary.LittleEndian.Uint16(b[4:]); version > Version {
+			return Header{}, fmt.Errorf("%w %d: %w", ErrUnsupportedVersion, version, codec.ErrNewer)
+		} else if version < Version {
+			return Header{}, fmt.Errorf("%w %d: the first is %d", ErrUnsupportedVersion, version, Version)
 		}
 	}
 	switch {

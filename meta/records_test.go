@@ -133,7 +133,7 @@ func requireFault(t *testing.T, g golden, data []byte, fault codec.Fault) codec.
 	t.Helper()
 	err := codec.Decode(data, g.blank())
 	got, ok := errors.AsType[*codec.Error](err)
-	if !ok || got.Fault != fault || got.Record != g.name || !errors.Is(err, codec.ErrCorrupt) {
+	if !ok || got.Fault != fault || got.Record != g.name || errors.Is(err, codec.ErrCorrupt) == (fault == codec.UnknownVersion) {
 		t.Fatalf("%s %x: got %v, want fault %d", g.name, data, err, fault)
 	}
 	return *got
@@ -182,7 +182,7 @@ func FuzzRecords(f *testing.F) {
 			t.Fatalf("%d bytes allocated for %d of input", after.TotalAlloc-before.TotalAlloc, len(data))
 		}
 		if err != nil {
-			if !errors.Is(err, codec.ErrCorrupt) {
+			if !errors.Is(err, codec.ErrCorrupt) && !errors.Is(err, codec.ErrNewer) {
 				t.Fatal(err)
 			}
 			return

@@ -55,7 +55,7 @@ func ReadState(backend Reader) (*State, error) {
 func (s *State) understood() error {
 	for _, f := range s.Features {
 		if !slices.Contains(features, f) {
-			return fmt.Errorf("the store uses the feature %q, which needs a newer qssfs", f)
+			return fmt.Errorf("the store uses the feature %q: %w", f, codec.ErrNewer)
 		}
 	}
 	return nil

@@ -59,7 +59,7 @@ func TestEachFaultHasItsOwnError(t *testing.T) {
 	for stored, want := range map[string]string{
 		golden[:4]:       "truncated: needed 6 bytes, got 4",
 		golden + "xy":    "2 trailing bytes",
-		with(0, "\x02"):  "unknown version 2",
+		with(0, "\x00"):  "unknown version 0",
 		with(1, "\x02"):  "invalid flag",
 		with(42, "\xff"): "invalid UTF-8 in text",
 		with(23, "\x80"): "length overflow in data",
@@ -92,7 +92,7 @@ func FuzzDecode(f *testing.F) {
 		if 4*len(s.list) > len(data) {
 			t.Errorf("%d bytes made a list of %d", len(data), len(s.list))
 		}
-		if err == nil && !bytes.Equal(Append(nil, &s), data) || err != nil && !errors.Is(err, ErrCorrupt) {
+		if err == nil && !bytes.Equal(Append(nil, &s), data) || err != nil && !errors.Is(err, ErrCorrupt) && !errors.Is(err, ErrNewer) {
 			t.Errorf("decoded %+v, %v", s, err)
 		}
 	})

@@ -8,6 +8,10 @@ import (
 // ErrCorrupt is what every report of damaged stored bytes wraps.
 var ErrCorrupt = errors.New("corrupt")
 
+// ErrNewer is what a refusal of a later format wraps. That is not damage, so
+// nothing tries to mend it.
+var ErrNewer = errors.New("it needs a newer qssfs")
+
 // Corruptf describes damage in an error that wraps ErrCorrupt.
 func Corruptf(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrCorrupt, fmt.Sprintf(format, args...))
@@ -28,7 +32,8 @@ const (
 	InvalidValue                    // Field
 )
 
-// Error says why a record did not decode. It is an ErrCorrupt.
+// Error says why a record did not decode. It is an ErrCorrupt, or for a later version
+// an ErrNewer: callers verify a checksum first, so such a version was meant.
 type Error struct {
 	Record      string
 	Fault       Fault
@@ -37,6 +42,9 @@ type Error struct {
 }
 
 func (e *Error) Error() string {
+	if e.newer() {
+		return fmt.Sprintf("%s record of version %d: %v", e.Record, e.Got, ErrNewer)
+	}
 	var why string
 	switch e.Fault {
 	case Truncated:
@@ -59,4 +67,11 @@ func (e *Error) Error() string {
 	return fmt.Sprintf("corrupt %s record: %s", e.Record, why)
 }
 
-func (e *Error) Unwrap() error { return ErrCorrupt }
+func (e *Error) newer() bool { return e.Fault == UnknownVersion && e.Got > Version }
+
+func (e *Error) Unwrap() error {
+	if e.newer() {
+		return ErrNewer
+	}
+	return ErrCorrupt
+}

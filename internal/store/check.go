@@ -72,7 +72,7 @@ func IsDamage(path string, err error) bool {
 }
 
 func isHeaderFault(err error) bool {
-	return slices.ContainsFunc([]error{
+	return !errors.Is(err, codec.ErrNewer) && slices.ContainsFunc([]error{
 		header.ErrNoHeader, header.ErrBadMagic, header.ErrUnsupportedVersion, header.ErrUnknownAlgorithm,
 		header.ErrUnsupportedWidth, header.ErrWrongLength, header.ErrReservedBytes,
 	}, func(fault error) bool { return errors.Is(err, fault) })

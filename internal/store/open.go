@@ -242,6 +242,9 @@ func (s *Store) admit(backend meta.Backend, state *meta.State, mark *meta.Mark) 
 	if err != nil {
 		return err
 	}
+	if _, err := header.Parse(inside); errors.Is(err, codec.ErrNewer) {
+		return err
+	}
 	if !bytes.Equal(inside, s.header.Bytes()) {
 		return codec.Corruptf("%s differs from the header in the metadata", header.FileName)
 	}

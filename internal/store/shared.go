@@ -58,7 +58,9 @@ func (s *Store) join(create bool) (joined bool, err error) {
 		return false, err
 	}
 	if state != nil && blank {
-		if own, err = header.Parse(theirs); err != nil {
+		if own, err = header.Parse(theirs); errors.Is(err, codec.ErrNewer) {
+			return false, err
+		} else if err != nil {
 			return false, codec.Corruptf("the header in %s: %v", s.cfg.MetadataDB, err)
 		}
 		return true, header.Write(s.root, own)
