@@ -77,7 +77,7 @@ func (s *LocalShelf) Remove(id Digest) (err error) {
 	if err := removeIfThere(shard, id.String()); err != nil {
 		return err
 	}
-	return shard.Sync() // also if it was gone: its remover may have died before this
+	return disk.Sync(shard) // also if it was gone: its remover may have died before this
 }
 
 // SweepTemporaries removes what crashed writers left. It spares the last hour's

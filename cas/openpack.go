@@ -192,7 +192,7 @@ func (o *openPack) create() (disk.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := dir.Sync(); err != nil {
+	if err := disk.Sync(dir); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	return file, nil

@@ -23,7 +23,8 @@ var (
 // tempPrefix starts the name of a file that is not published yet.
 const tempPrefix = ".tmp-"
 
-func checkObject(content []byte, id Digest) error {
+// CheckPack is the first step of every shelf's Put.
+func CheckPack(content []byte, id Digest) error {
 	if len(content) > MaxObjectBytes {
 		return fmt.Errorf("pack %v: %w", id, ErrTooLarge)
 	}
@@ -35,7 +36,7 @@ func checkObject(content []byte, id Digest) error {
 
 // Put implements Shelf. Any number of processes may put one id at once.
 func (s *LocalShelf) Put(content []byte, id Digest) error {
-	if err := checkObject(content, id); err != nil {
+	if err := CheckPack(content, id); err != nil {
 		return err
 	}
 	return s.publish(id, func(shard disk.Dir, temp string) (disk.File, error) {
@@ -44,7 +45,7 @@ func (s *LocalShelf) Put(content []byte, id Digest) error {
 			return nil, err
 		}
 		if _, err = f.WriteAt(content, 0); err == nil {
-			err = f.Sync()
+			err = disk.Sync(f)
 		}
 		if err != nil {
 			return nil, errors.Join(err, f.Close())
@@ -109,7 +110,7 @@ func (s *LocalShelf) publish(id Digest, stage stager) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := shard.Sync(); err != nil {
+	if err := disk.Sync(shard); err != nil {
 		return err
 	}
 	if public, err := shard.Stat(id.String()); err != nil || public.Identity != ours.Identity {

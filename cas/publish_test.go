@@ -200,6 +200,28 @@ func TestPutIsWholeOrAbsentWhicheverCallFails(t *testing.T) {
 	}
 }
 
+func TestFullDiskInAFlushIsNotTriedAgain(t *testing.T) {
+	for n := 1; ; n++ {
+		d, fail := disktest.New(), disktest.FailAt(n, syscall.ENOSPC)
+		flushes := 0
+		d.SetHook(func(op disktest.Op, path string) error {
+			if op != disktest.OpSync && op != disktest.OpSyncDir {
+				return nil
+			}
+			flushes++
+			return fail(op, path)
+		})
+		s := OpenLocalShelf(d.Root())
+		err := errors.Join(s.Put(shelved, shelvedID), s.Remove(shelvedID))
+		if (err == nil) != (flushes < n) || disk.IsFull(err) {
+			t.Fatalf("failing flush %d of %d gave %v", n, flushes, err)
+		}
+		if err == nil {
+			return
+		}
+	}
+}
+
 const rivalWriters, rivalRounds = 8, 20
 
 func roundContent(round byte) []byte { return seededBytes(round, 300<<10) }

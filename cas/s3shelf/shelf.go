@@ -153,8 +153,8 @@ func (m moving) Read(p []byte) (int, error) {
 
 // Put implements cas.Shelf.
 func (s *Shelf) Put(content []byte, id cas.Digest) error {
-	if cas.DigestOf(content) != id {
-		return fmt.Errorf("refusing to publish pack %s: its content has another digest", id)
+	if err := cas.CheckPack(content, id); err != nil {
+		return err
 	}
 	return s.upload(bytes.NewReader(content), int64(len(content)), id)
 }
@@ -178,7 +178,7 @@ func (s *Shelf) Adopt(dir disk.Dir, name string, id cas.Digest) (err error) {
 // harmless.
 func (s *Shelf) upload(content io.ReaderAt, size int64, id cas.Digest) error {
 	if size > cas.MaxObjectBytes {
-		return fmt.Errorf("refusing to publish pack %s: it has %d bytes, and the limit is %d", id, size, cas.MaxObjectBytes)
+		return fmt.Errorf("pack %v: %w", id, cas.ErrTooLarge)
 	}
 	sum := md5.New()
 	if _, err := io.CopyBuffer(sum, io.NewSectionReader(content, 0, size), make([]byte, min(size+1, 256<<10))); err != nil {

@@ -7,13 +7,21 @@ import (
 	"os"
 )
 
+// Sync flushes a file or a directory, and marks a failure as a FlushError.
+func Sync(f interface{ Sync() error }) error {
+	if err := f.Sync(); err != nil {
+		return &FlushError{err}
+	}
+	return nil
+}
+
 // MakeSub opens a subdirectory, first creating it if it is missing. Its name is
 // durable either way: whoever else made it may not have lived to flush it.
 func MakeSub(d Dir, name string) (Dir, error) {
 	if err := d.Mkdir(name); err != nil && !errors.Is(err, fs.ErrExist) {
 		return nil, err
 	}
-	if err := d.Sync(); err != nil {
+	if err := Sync(d); err != nil {
 		return nil, err
 	}
 	return d.Sub(name)
@@ -54,5 +62,5 @@ func WriteFile(d Dir, name string, data []byte) error {
 	if err := d.Rename(name+TempSuffix, name); err != nil {
 		return err
 	}
-	return d.Sync()
+	return Sync(d)
 }
