@@ -110,7 +110,13 @@ type failure struct {
 func (f *failure) Error() string { return f.text }
 
 func (f *failure) Is(target error) bool {
-	return target == fs.ErrNotExist && f.response.Code == minio.NoSuchKey
+	return target == fs.ErrNotExist && f.response.Code == minio.NoSuchKey && !f.misrouted()
+}
+
+// misrouted reports a 404 with no S3 error in it, as a proxy gives while the service
+// is away. The library calls that NoSuchKey too.
+func (f *failure) misrouted() bool {
+	return f.response.StatusCode == http.StatusNotFound && f.response.XMLName.Local == ""
 }
 
 // transient picks out what S3 tells clients to retry: faults of the network or the
@@ -121,7 +127,7 @@ func transient(err error) bool {
 		return false
 	}
 	status := f.response.StatusCode
-	return status == 0 || status >= 500 && status != http.StatusNotImplemented ||
+	return status == 0 || f.misrouted() || status >= 500 && status != http.StatusNotImplemented ||
 		status == http.StatusRequestTimeout || status == http.StatusConflict || status == http.StatusTooManyRequests ||
 		slices.Contains([]string{"RequestTimeout", "BadDigest", "InvalidDigest", "IncompleteBody", "ExpiredToken"}, f.response.Code)
 }
@@ -132,11 +138,15 @@ func (s *Shelf) do(what string, attempt outage.Attempt) error {
 		if _, local := errors.AsType[*fs.PathError](err); err == nil || local {
 			return err
 		}
-		text := s.hide.Replace(fmt.Sprintf("%s in %s: %v", what, s.service.Name, err))
-		if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
-			return errors.New(text)
+		f := &failure{response: minio.ToErrorResponse(err)}
+		if f.misrouted() {
+			err = errors.New("a 404 that is not from S3")
 		}
-		return &failure{text, minio.ToErrorResponse(err)}
+		f.text = s.hide.Replace(fmt.Sprintf("%s in %s: %v", what, s.service.Name, err))
+		if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+			return errors.New(f.text)
+		}
+		return f
 	})
 }
 

@@ -7,8 +7,13 @@ import (
 	"io"
 	"io/fs"
 	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -160,6 +165,31 @@ func TestOutageIsNotTakenForALostPack(t *testing.T) {
 	}
 	way.Down.Store(false)
 	check(t, readsAs(s, id, data, 0, 1000))
+}
+
+func TestProxysNotFoundIsNotTakenForALostPack(t *testing.T) {
+	bucket := servers.S3(t)
+	var away atomic.Bool
+	service := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: bucket.Addr})
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if away.Load() {
+			http.NotFound(w, r)
+		} else {
+			service.ServeHTTP(w, r)
+		}
+	}))
+	defer proxy.Close()
+	s, err := Open(Options{URL: bucket.URL, Endpoint: proxy.URL, OutageTimeout: time.Second})
+	check(t, err)
+	away.Store(true)
+	_, id := content(1000)
+	_, readErr := s.ReadAt(id, make([]byte, 1), 0)
+	for _, err := range []error{readErr, s.Remove(id)} {
+		if !errors.Is(err, outage.ErrUnavailable) || cas.IsDamage(err) {
+			t.Errorf("got %v", err)
+		}
+	}
+	check(t, s.Close())
 }
 
 func TestKeysComeFromAFileAndStayOutOfErrors(t *testing.T) {
