@@ -18,7 +18,10 @@ var ErrMoved = errors.New("the connection to the database was lost, and it has c
 // pgMoment tells one state of the database from every other.
 type pgMoment struct{ epoch, commits int64 }
 
-const pgMomentQuery = `SELECT epoch, commits FROM qssfs_fence`
+// queue has a batch fill m.
+func (m *pgMoment) queue(batch *pgx.Batch) {
+	batch.Queue(`SELECT epoch, commits FROM qssfs_fence`).QueryRow(func(row pgx.Row) error { return row.Scan(&m.epoch, &m.commits) })
+}
 
 // pgSnapshot is an open transaction that only reads.
 type pgSnapshot struct {
@@ -45,12 +48,12 @@ func (s *pgServer) snapshot(share int64) (*pgSnapshot, error) {
 }
 
 func (s *pgSnapshot) begin(ctx context.Context) (at pgMoment, err error) {
-	if s.conn, err = s.server.pool.Acquire(ctx); err != nil {
+	if s.conn, err = s.server.snapshots.Acquire(ctx); err != nil {
 		return at, err
 	}
 	var batch pgx.Batch
 	batch.Queue(`BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY`)
-	batch.Queue(pgMomentQuery).QueryRow(func(row pgx.Row) error { return row.Scan(&at.epoch, &at.commits) })
+	at.queue(&batch)
 	if err = s.conn.SendBatch(ctx, &batch).Close(); err != nil {
 		s.drop()
 	}
@@ -113,7 +116,7 @@ var _ Backend = (*Follower)(nil)
 
 // FollowPostgres opens a database for reading.
 func FollowPostgres(opt PostgresOptions) (*Follower, error) {
-	server, err := dialPostgres(opt)
+	server, err := dialPostgres(opt, false)
 	if err != nil {
 		return nil, err
 	}

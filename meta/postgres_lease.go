@@ -41,20 +41,20 @@ func (w *pgWriter) acquire() error {
 		taken := false
 		err := w.server.do(func(ctx context.Context) error {
 			w.evict(ctx, leaseFree, []byte(w.lease.Machine))
-			err := w.server.pool.QueryRow(ctx, `
+			err := w.server.calls.QueryRow(ctx, `
 				WITH lease AS (
 					UPDATE qssfs_lease SET epoch = epoch + 1, machine = $1, holder = $2, expires = clock_timestamp() + $3
 					WHERE `+leaseFree+` RETURNING epoch)
 				UPDATE qssfs_fence SET epoch = lease.epoch FROM lease RETURNING lease.epoch, commits`,
-				[]byte(w.lease.Machine), []byte(w.lease.Holder), w.lease.Time).Scan(&w.epoch, &w.acked)
+				[]byte(w.lease.Machine), []byte(w.lease.Holder), w.lease.Time).Scan(&w.epoch, &w.sent)
 			if taken = err == nil; !errors.Is(err, pgx.ErrNoRows) {
 				return err
 			}
-			return w.server.pool.QueryRow(ctx, `SELECT holder, expires FROM qssfs_lease, qssfs_fence`).Scan(&holder, &expires)
+			return w.server.calls.QueryRow(ctx, `SELECT holder, expires FROM qssfs_lease, qssfs_fence`).Scan(&holder, &expires)
 		})
 		switch {
 		case taken || err != nil:
-			w.sent = w.acked
+			w.acked.Store(w.sent)
 			return err
 		case first.IsZero():
 			first = expires
@@ -70,7 +70,7 @@ func (w *pgWriter) acquire() error {
 // lease meets a condition. Its locks would otherwise last until TCP gave up on it.
 func (w *pgWriter) evict(ctx context.Context, condition string, arg any) {
 	// If this fails, as it does for another role's session, we wait for the locks.
-	_, _ = w.server.pool.Exec(ctx, `
+	_, _ = w.server.calls.Exec(ctx, `
 		SELECT pg_terminate_backend(pid) FROM pg_locks
 		WHERE relation = 'qssfs_fence'::regclass AND mode = 'RowExclusiveLock' AND pid <> pg_backend_pid()
 			AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
@@ -94,7 +94,7 @@ func (w *pgWriter) renew() {
 }
 
 func (w *pgWriter) extend(ctx context.Context, by time.Duration) error {
-	tag, err := w.server.pool.Exec(ctx, `UPDATE qssfs_lease SET expires = clock_timestamp() + $2 WHERE epoch = $1`, w.epoch, by)
+	tag, err := w.server.calls.Exec(ctx, `UPDATE qssfs_lease SET expires = clock_timestamp() + $2 WHERE epoch = $1`, w.epoch, by)
 	if err == nil && tag.RowsAffected() == 0 {
 		return w.deposed()
 	}
@@ -105,10 +105,9 @@ func (w *pgWriter) extend(ctx context.Context, by time.Duration) error {
 func (w *pgWriter) release() {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
-	for range w.server.pool.Stat().TotalConns() + 1 { // each may have been cut
-		if err := w.extend(ctx, 0); err == nil || !pgTransient(err) {
-			return
-		}
+	if err := w.extend(ctx, 0); err != nil && pgTransient(err) {
+		w.server.calls.Reset() // each connection may have been cut
+		_ = w.extend(ctx, 0)
 	}
 }
 

@@ -110,10 +110,54 @@ func TestCommitSurvivesALostAnswerAndAnOutage(t *testing.T) {
 	way.Down.Store(false)
 	metatest.Changes{"a": {2}}.Require(t, b)
 	metatest.Changes{"a": {4}}.Apply(t, b)
+}
 
-	db.SQL(t, "UPDATE qssfs_fence SET commits = 1") // as after a restore from backup
-	if err := b.Apply(maps.All(metatest.Changes{"a": {5}})); !errors.Is(err, meta.ErrLeaseLost) {
-		t.Fatalf("on a database that went back: %v", err)
+func TestDatabaseThatWentBackIsNeitherReadNorWritten(t *testing.T) {
+	db := servers.Postgres(t)
+	b := openPostgres(t, pgOptions(db.URL(db.Addr)), leaseOf(1, time.Hour))
+	metatest.Changes{"a": {1}}.Apply(t, b)
+	db.SQL(t, "UPDATE qssfs_fence SET commits = 0") // as after a failover to a standby that lagged
+	_, readErr := b.Get("z")
+	snapshot, snapshotErr := b.Snapshot()
+	if snapshotErr == nil {
+		snapshot.Close()
+	}
+	for _, err := range []error{readErr, snapshotErr, b.Apply(maps.All(metatest.Changes{"a": {2}}))} {
+		if !errors.Is(err, meta.ErrLeaseLost) {
+			t.Errorf("got %v", err)
+		}
+	}
+}
+
+func TestPostgresWorksThroughAPoolerAndWithAnyParameters(t *testing.T) {
+	db := servers.Postgres(t)
+	direct := db.URL(db.Addr)
+	for i, url := range []string{
+		db.Pooler(t),
+		direct + "&default_query_exec_mode=simple_protocol",
+		direct + "&idle_in_transaction_session_timeout=1&lock_timeout=1&synchronous_commit=off",
+	} {
+		opt, want := pgOptions(url), metatest.Changes{"a": {byte(i)}}
+		b := openPostgres(t, opt, leaseOf(1, time.Hour))
+		want.Apply(t, b)
+		snapshot, err := b.Snapshot()
+		noError(t, err)
+		metatest.Changes{"a": nil}.Apply(t, b)
+		want.Require(t, snapshot)
+		snapshot.Close()
+	}
+}
+
+func TestManySnapshotsDoNotStarveCommits(t *testing.T) {
+	db := servers.Postgres(t)
+	opt := pgOptions(db.URL(db.Addr))
+	opt.OutageTimeout = 10 * time.Second
+	b := openPostgres(t, opt, leaseOf(1, time.Hour))
+	for i := range 20 {
+		snapshot, err := b.Snapshot()
+		noError(t, err)
+		defer snapshot.Close()
+		metatest.Changes{"a": {byte(i)}}.Apply(t, b)
 	}
 }
 

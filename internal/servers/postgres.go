@@ -1,9 +1,11 @@
 package servers
 
 import (
+	"fmt"
 	"net"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -56,4 +58,32 @@ func Postgres(t testing.TB) Database {
 	d := Database{server, schema}
 	d.SQL(t, "CREATE SCHEMA "+schema)
 	return d
+}
+
+// Pooler starts PgBouncer before the database, in session mode, and returns its URL.
+func (d Database) Pooler(t testing.TB) string {
+	t.Helper()
+	s := &Server{Addr: freeAddr(t), dir: d.dir, user: d.user, crash: syscall.SIGKILL}
+	s.argv = []string{need.Program(t, "pgbouncer"), "pooler.ini"}
+	s.ready = func() error {
+		conn, err := net.Dial("tcp", s.Addr)
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	}
+	port := func(addr string) string { return addr[strings.LastIndex(addr, ":")+1:] }
+	settings := fmt.Sprintf(`[databases]
+pooled = host=127.0.0.1 port=%s dbname=postgres user=qssfs password=%s connect_query='SET search_path = %s'
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = %s
+unix_socket_dir =
+auth_type = any
+server_reset_query = DEALLOCATE ALL
+`, port(d.Addr), Password, d.schema, port(s.Addr))
+	check(t, os.WriteFile(filepath.Join(s.dir, "pooler.ini"), []byte(settings), 0o644))
+	s.Start(t)
+	t.Cleanup(s.Crash)
+	return "postgres://qssfs@" + s.Addr + "/pooled?sslmode=disable"
 }

@@ -98,7 +98,7 @@ func (s *Server) run(argv ...string) (string, error) {
 // Start starts a server that has crashed, and waits until it answers.
 func (s *Server) Start(t testing.TB) {
 	t.Helper()
-	log, err := os.Create(filepath.Join(s.dir, "log"))
+	log, err := os.Create(filepath.Join(s.dir, filepath.Base(s.argv[0])+".log"))
 	check(t, err)
 	s.cmd = s.command(s.argv...)
 	s.cmd.Stdout, s.cmd.Stderr = log, log
