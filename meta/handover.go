@@ -34,3 +34,21 @@ func Handover(backend Backend, state *State, dir disk.Dir) (*Mark, error) {
 func (s *State) Mark() *Mark {
 	return &Mark{Store: s.Store, Journal: s.Journal, Checkpoint: s.Checkpoint, Flushed: s.Checkpoint}
 }
+
+// Handover gives a journal that holds nothing a new name, so that no copy of its
+// directory is replayed over what follows. No other call may be under way.
+func (db *DB) Handover() error {
+	old := db.journal
+	db.journal = nil
+	if err := old.close(); err != nil {
+		return err
+	}
+	mark, err := Handover(db.backend, &db.state, old.dir)
+	for disk.IsFull(err) && old.makeRoom(0) {
+		mark, err = Handover(db.backend, &db.state, old.dir)
+	}
+	if err != nil {
+		return err
+	}
+	return db.Recover(old.dir, *mark, nil, old.makeRoom)
+}

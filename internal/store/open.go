@@ -140,6 +140,11 @@ func (s *Store) open(with backends, opt Options) error {
 	if err := s.recover(mark); err != nil {
 		return err
 	}
+	if s.shared() && !s.readOnly && s.recoveryIsKept() {
+		if err := s.db.Handover(); err != nil {
+			return err
+		}
+	}
 	if !s.readOnly && !opt.manual {
 		s.startChores()
 	}

@@ -138,6 +138,9 @@ func (s *Store) openShared(create bool) (meta.Backend, error) {
 // succeed returns the mark to go on from when the last writer was not this
 // directory's journal, which must then never be replayed.
 func (s *Store) succeed(backend meta.Backend, state *meta.State, old *meta.Mark) (*meta.Mark, error) {
+	if old != nil && old.Checkpoint > state.Checkpoint {
+		return nil, codec.Corruptf("%s has gone back to record %d, after it held %d", s.cfg.MetadataDB, state.Checkpoint, old.Checkpoint)
+	}
 	if s.readOnly {
 		s.journalDir = nil // there is nothing in it to recover
 		return state.Mark(), nil

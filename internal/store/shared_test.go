@@ -92,6 +92,42 @@ func TestDeposedWriterCannotDeleteAPack(t *testing.T) {
 	next.requireContent("b", random(2, 1<<20))
 }
 
+func TestCopyOfTheDirectoryVoidsItsJournal(t *testing.T) {
+	first := newRig(t, remote(t), manual, func(o *Options) { o.Config.LeaseTime = 200 * time.Millisecond })
+	first.close()
+	second := first.twin(t)
+	first.open()
+	first.mkdir("stale")
+	first.kill()
+	second.open()
+	second.close()
+
+	first.open()
+	if _, err := first.Resolve("stale"); !errors.Is(err, syscall.ENOENT) {
+		t.Errorf("the journal was replayed after another writer: %v", err)
+	}
+}
+
+func TestDatabaseRestoredFromBeforeTheLastMountIsRefused(t *testing.T) {
+	db := servers.Postgres(t)
+	r := newRig(t, remote(t), manual, func(o *Options) { o.Config.MetadataDB = config.MetadataDB(db.URL(db.Addr)) })
+	r.write("old", random(1, 1<<20))
+	r.close()
+	db.SQL(t, "CREATE TABLE backup AS TABLE qssfs_rows")
+	r.open()
+	r.write("new", random(2, 1<<20))
+	r.close()
+	db.SQL(t, "TRUNCATE qssfs_rows; INSERT INTO qssfs_rows TABLE backup")
+	if _, err := Open(r.path, r.opt); !IsDamage(r.path, err) {
+		t.Fatalf("it opened with %v", err)
+	}
+	if report, err := Repair(t.Context(), r.path, r.opt, nil); err != nil || len(report.Losses) == 0 {
+		t.Fatalf("the repair gave %+v, %v", report, err)
+	}
+	r.open()
+	r.requireContent("old", random(1, 1<<20))
+}
+
 func TestPackSpoiledInTheBucketGivesEIOAndIsHealed(t *testing.T) {
 	r, data := newRig(t, remote(t), manual), random(1, 1<<20)
 	r.write("a", data)
