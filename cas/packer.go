@@ -198,19 +198,22 @@ func (p *Packer) Flush() error {
 	return nil
 }
 
-// Unpublished returns what the open packs take so far, and their blocks' sizes.
-func (p *Packer) Unpublished() (stored, content uint64) {
+// Pending is what an open pack takes so far, and its blocks' sizes.
+type Pending struct{ Stored, Content uint64 }
+
+// Unpublished describes the open packs. One may have been recorded just now.
+func (p *Packer) Unpublished() map[PackNo]Pending {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, pack := range p.open {
-		stored += uint64(pack.size)
-		content += pack.toc.Frames.content()
+	packs := map[PackNo]Pending{}
+	for no, pack := range p.open {
+		var loose uint64
 		for _, frame := range pack.loose {
-			stored += uint64(len(frame.data))
-			content += uint64(len(frame.data))
+			loose += uint64(len(frame.data))
 		}
+		packs[no] = Pending{uint64(pack.size) + loose, pack.toc.Frames.content() + loose}
 	}
-	return stored, content
+	return packs
 }
 
 // IsOpen reports whether a pack is yet to be published and recorded.

@@ -74,6 +74,18 @@ func (t *pinTable) has(id cas.BlockID) bool {
 	return t.pins[id] != nil
 }
 
+// unnamedBytes sums the blocks that their writers have stored and are yet to commit.
+func (t *pinTable) unnamedBytes() (sum uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, p := range t.pins {
+		if p.unnamed.Load() {
+			sum += uint64(p.ref.Size)
+		}
+	}
+	return sum
+}
+
 // awaitsNames reports whether a pack holds a block that its writer has yet to commit.
 func (s *Store) awaitsNames(no cas.PackNo) bool {
 	s.adding.Lock() // under which a block is added and marked as unnamed

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"sync/atomic"
 	"time"
 
@@ -56,27 +57,32 @@ func (s *Store) Stats() (Stats, error) {
 	var t meta.Totals
 	var packs meta.PackTotals
 	var upkeep meta.Upkeep
+	// A block goes from unnamed to counted, and a pack from open to recorded, so
+	// in this order neither is missed.
+	open, unnamed := s.packer.Unpublished(), s.pins.unnamedBytes()
 	err := s.db.View(func(r meta.Reader) (err error) {
-		if err := meta.Require(r, meta.TotalsKey, &t); err != nil {
+		if err := cmp.Or(meta.Require(r, meta.TotalsKey, &t), meta.Require(r, meta.PackTotalsKey, &packs)); err != nil {
 			return err
 		}
-		if upkeep, err = loadUpkeep(r); err != nil {
-			return err
+		for no, pack := range open {
+			if recorded, err := r.Get(meta.Key(meta.KindPack, no)); err != nil {
+				return err
+			} else if recorded == nil {
+				packs.Stored, packs.Content = packs.Stored+pack.Stored, packs.Content+pack.Content
+			}
 		}
-		return meta.Require(r, meta.PackTotalsKey, &packs)
+		upkeep, err = loadUpkeep(r)
+		return err
 	})
-	stored, content := s.packer.Unpublished()
-	stored, content = stored+packs.Stored, content+packs.Content
-	var liveStored uint64
-	if content > 0 {
-		liveStored = uint64(float64(stored) * min(float64(t.BlockBytes)/float64(content), 1))
+	shareOf := func(content uint64) uint64 { // what so many bytes of blocks take in the packs
+		return uint64(float64(packs.Stored) * min(float64(content)/float64(max(packs.Content, 1)), 1))
 	}
 	stats := Stats{
-		Files: t.Files, LogicalBytes: t.Bytes, SnapshotBytes: t.SnapshotBytes, StoredBytes: stored + t.InlineBytes,
+		Files: t.Files, LogicalBytes: t.Bytes, SnapshotBytes: t.SnapshotBytes, StoredBytes: packs.Stored + t.InlineBytes,
 		SparseSavedBytes:      minus(t.Bytes+t.SnapshotBytes, t.DataBytes),
 		DedupSavedBytes:       minus(t.DataBytes, t.InlineBytes+t.BlockBytes),
-		CompressionSavedBytes: minus(t.BlockBytes, liveStored),
-		GarbageBytes:          minus(stored, liveStored),
+		CompressionSavedBytes: minus(t.BlockBytes, shareOf(t.BlockBytes)),
+		GarbageBytes:          shareOf(minus(packs.Content, t.BlockBytes+unnamed)),
 		Blocks:                t.Blocks, Packs: packs.Packs,
 		DamagedPacks: upkeep.DamagedPacks, MetadataDamage: upkeep.Damage,
 		LastScrub: timeOf(upkeep.Scrubbed), LastMetadataCopy: timeOf(upkeep.Copied),

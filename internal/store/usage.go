@@ -37,7 +37,7 @@ func (s *Store) Usage(ctx context.Context, path string, progress func(entries ui
 
 func (s *Store) usage(ctx context.Context, path string, progress func(uint64), room int) (u Usage, err error) {
 	// Only a published pack tells what its frames were compressed to.
-	if _, waiting := s.packer.Unpublished(); waiting > 0 || len(s.files.inodes()) > 0 {
+	if len(s.packer.Unpublished()) > 0 || len(s.files.inodes()) > 0 {
 		if s.writable() == nil && s.flushFiles() == nil {
 			_ = s.publish() // on a full disk, blocks that wait count as uncompressed
 		}
