@@ -72,3 +72,16 @@ func TestOrdinaryUserMountsAndRootDoesNotLockThemOut(t *testing.T) {
 		test -f home/.local/state/qssfs/qssfs.log; alice qssfs check "$store"`))
 	requireSaid(t, said, "rw,nosuid,nodev,noatime\nhers\n1\n", "only the store's owner and root", "belongs to user 60001")
 }
+
+func TestRootRecoversAnotherUsersStoreAsThatUser(t *testing.T) {
+	need.Root(t)
+	for _, command := range []string{"qssfs migrate home/store home/copy", "qssfs mount -o ro home/store mnt; qssfs umount mnt"} {
+		m := rig.New(t, rig.Options{NoCheck: true})
+		m.WriteRandom("f", 1<<20)
+		m.Kill()
+		m.Abandon()
+		if roots := atPrompt(t, m, asUsers+"chown -R 60001 store; mv store home;"+command+"; find home ! -uid 60001"); strings.Contains(roots, "home/store/") || strings.Contains(roots, "home/copy/") {
+			t.Errorf("%s left files of root's:\n%s", command, roots)
+		}
+	}
+}

@@ -17,8 +17,8 @@ import (
 const lockPatience = 10 * time.Second
 
 // Reach returns a connection to the daemon that serves the target. If there is
-// none it calls open, for as long as that finds the store locked. It waits out a
-// daemon that is closing.
+// none it calls open, as the store's owner, for as long as that finds the store
+// locked. It waits out a daemon that is closing.
 func Reach(ctx context.Context, t Target, open func() error) (*Conn, error) {
 	deadline := time.Now().Add(lockPatience)
 	for {
@@ -27,7 +27,7 @@ func Reach(ctx context.Context, t Target, open func() error) (*Conn, error) {
 		case err != nil:
 			return nil, err
 		case conn == nil:
-			if err := open(); !errors.Is(err, store.ErrLocked) {
+			if err = asOwner(t.Store, open); !errors.Is(err, store.ErrLocked) {
 				return nil, suggestRepair(t.Store, err)
 			}
 		case conn.Closing:
@@ -37,7 +37,7 @@ func Reach(ctx context.Context, t Target, open func() error) (*Conn, error) {
 			return conn, nil
 		}
 		if time.Now().After(deadline) {
-			return nil, fmt.Errorf("%s is in use by another command, or by a daemon that is starting or is in another network namespace", t.Store)
+			return nil, fmt.Errorf("%w: a command, or a daemon that is starting or is in another network namespace", err)
 		}
 		select {
 		case <-ctx.Done():

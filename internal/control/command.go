@@ -81,13 +81,9 @@ func (c Command[A, R]) Run(ctx context.Context, t Target, opt store.Options, arg
 		out.Progress = func(Progress) {}
 	}
 	opt.ReadOnly = !c.writes(args)
-	conn, err := Reach(ctx, t, func() error {
-		restore, err := actAsOwner(t.Store)
-		if err != nil {
-			return err
-		}
+	conn, err := Reach(ctx, t, func() (err error) {
 		report, err = c.alone(ctx, t.Store, opt, out, args)
-		return errors.Join(err, restore())
+		return err
 	})
 	if conn != nil {
 		defer conn.Close()

@@ -17,21 +17,24 @@ func Owner(dir string) (uid, gid int, ok bool) {
 	return int(st.Uid), int(st.Gid), err == nil
 }
 
-// actAsOwner makes root the owner of another user's store until restore. Files
-// that root created there, in recovery if nowhere else, would lock the owner out.
-func actAsOwner(dir string) (restore func() error, err error) {
+// asOwner has root do work as the owner of another user's store. Files that root
+// created there, in recovery if nowhere else, would lock the owner out.
+func asOwner(dir string, work func() error) error {
 	uid, gid, ok := Owner(dir)
 	if !ok || uid == 0 || os.Geteuid() != 0 {
-		return func() error { return nil }, nil
+		return work()
 	}
 	ownGroup := os.Getegid()
-	restore = func() error { return errors.Join(syscall.Seteuid(0), syscall.Setegid(ownGroup)) }
+	restore := func() error { return errors.Join(syscall.Seteuid(0), syscall.Setegid(ownGroup)) }
 	if err := errors.Join(syscall.Setegid(gid), syscall.Seteuid(uid)); err != nil {
-		return nil, errors.Join(fmt.Errorf("cannot act as the owner of %s: %w", dir, err), restore())
+		return errors.Join(fmt.Errorf("cannot act as the owner of %s: %w", dir, err), restore())
 	}
-	if _, _, ok := Owner(dir); !ok {
-		// The owner has no way to this directory, so is not locked out of anything.
-		return func() error { return nil }, restore()
+	if _, _, ok := Owner(dir); ok {
+		return errors.Join(work(), restore())
 	}
-	return restore, nil
+	// The owner has no way to this directory, so is not locked out of anything.
+	if err := restore(); err != nil {
+		return err
+	}
+	return work()
 }

@@ -5,12 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path/filepath"
-	"strings"
 
 	"github.com/qssfs/qssfs/cas"
 	"github.com/qssfs/qssfs/header"
-	"github.com/qssfs/qssfs/internal/disk"
 	"github.com/qssfs/qssfs/meta"
 )
 
@@ -44,12 +41,6 @@ func Migrate(ctx context.Context, from string, fromOpt Options, to string, toOpt
 	if _, journal := src.db.Backlog(); journal > 0 {
 		return Migration{}, fmt.Errorf("%s has no room to finish its recovery in; free some first", from)
 	}
-	if to, err = filepath.Abs(to); err != nil {
-		return Migration{}, err
-	}
-	if strings.HasPrefix(to+"/", src.root.Path()+"/") {
-		return Migration{}, fmt.Errorf("%s is part of the store that is to be copied", to)
-	}
 	m := &migration{src: src, progress: progress}
 	if err = m.openTarget(to, toOpt); err == nil {
 		err = m.run(ctx)
@@ -78,7 +69,8 @@ func (m *migration) openTarget(path string, opt Options) error {
 	root, dst := locked.dir, newStore(locked.dir, opt)
 	m.dst, dst.closers = dst, []func() error{locked.Close}
 
-	if m.ledger, err = openLedger(root, m.src.db.Store()); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	plan := ledgerHead(m.src.db.Store(), opt.Config.Packs.URL)
+	if m.ledger, err = openLedger(root, plan); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	} else if err == nil {
 		dst.closers = append(dst.closers, m.ledger.Close)
@@ -97,7 +89,7 @@ func (m *migration) openTarget(path string, opt Options) error {
 		if err := m.requireEmpty(); err != nil {
 			return err
 		}
-		if m.ledger, err = newLedger(root, m.src.db.Store()); err != nil {
+		if m.ledger, err = newLedger(root, plan); err != nil {
 			return err
 		}
 		dst.closers = append(dst.closers, m.ledger.Close)

@@ -3,17 +3,13 @@ package store
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"os"
-	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/qssfs/qssfs/cas"
 	"github.com/qssfs/qssfs/internal/codec"
-	"github.com/qssfs/qssfs/internal/disk"
 	"github.com/qssfs/qssfs/meta"
 )
 
@@ -126,54 +122,4 @@ func copyPack(to, from cas.Shelf, id cas.Digest, size int64, there bool) error {
 		return codec.Corruptf("pack %s reads back wrong from the destination", id)
 	}
 	return err
-}
-
-// ledgerName is the file that marks a migration as unfinished.
-const ledgerName = "migration"
-
-// ledger is the store's id, and then the digests of the packs that were copied and
-// read back. It is not flushed: losing its end only means reading those again.
-type ledger struct {
-	disk.File
-	dir      disk.Dir
-	size     int64
-	verified map[cas.Digest]bool // by earlier runs
-}
-
-func newLedger(dir disk.Dir, store cas.StoreID) (*ledger, error) {
-	if err := disk.WriteFile(dir, ledgerName, store[:]); err != nil {
-		return nil, err
-	}
-	return openLedger(dir, store)
-}
-
-func openLedger(dir disk.Dir, store cas.StoreID) (*ledger, error) {
-	data, err := disk.ReadFile(dir, ledgerName)
-	if err != nil {
-		return nil, err
-	}
-	if len(data) < len(store) || cas.StoreID(data) != store {
-		return nil, fmt.Errorf("%s holds part of another store", dir.Path())
-	}
-	l := &ledger{dir: dir, size: int64(len(store)), verified: map[cas.Digest]bool{}}
-	for id := range slices.Chunk(data[len(store):], len(cas.Digest{})) {
-		if len(id) == len(cas.Digest{}) {
-			l.verified[cas.Digest(id)], l.size = true, l.size+int64(len(id))
-		}
-	}
-	l.File, err = dir.Open(ledgerName, os.O_WRONLY)
-	return l, err
-}
-
-func (l *ledger) add(id cas.Digest) error {
-	n, err := l.WriteAt(id[:], l.size)
-	l.size += int64(n)
-	return err
-}
-
-func (l *ledger) end() error {
-	if err := l.dir.Remove(ledgerName); err != nil {
-		return err
-	}
-	return l.dir.Sync()
 }

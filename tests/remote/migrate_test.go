@@ -31,7 +31,7 @@ func TestMigrationGoesThereAndBackAndResumesAfterAKill(t *testing.T) {
 	killed := source.Command(t.Context(), there...)
 	rig.Must(t, killed.Start())
 	for start := time.Now(); time.Since(start) < time.Minute; time.Sleep(time.Millisecond) {
-		if info, err := os.Stat(remote.Store + "/migration"); err == nil && info.Size() > 16 {
+		if info, err := os.Stat(remote.Store + "/migration"); err == nil && info.Size() >= int64(17+len(c.bucket.URL)+32) {
 			break
 		}
 	}
@@ -42,6 +42,9 @@ func TestMigrationGoesThereAndBackAndResumesAfterAKill(t *testing.T) {
 	requireRefusal(t, remote, "migrat", "mount", remote.Store, remote.Dir)
 	other := c.prepare()
 	requireRefusal(t, other, "", "mount", other.Store, other.Dir)
+
+	other.Configure(c.metadataConfig() + newCluster(t).packsConfig())
+	requireRefusal(t, source, "another store.packs.url", append(there[:4:4], filepath.Join(other.Home, "qss_storage.toml"))...)
 
 	if said := source.Run(there...); strings.Contains(said, "; 0 by an earlier run") {
 		t.Errorf("it began again: %s", said)
@@ -70,7 +73,9 @@ func TestMigrationGoesThereAndBackAndResumesAfterAKill(t *testing.T) {
 func TestMigrationRefusesADamagedSource(t *testing.T) {
 	source, target := rig.New(t, rig.Options{NoCheck: true}), rig.Prepare(t)
 	source.WriteRandom("b/f", 2<<20)
+	requireRefusal(t, source, "is mounted", "migrate", source.Dir, target.Store)
 	source.Unmount()
+	requireRefusal(t, source, "name a new directory", "migrate", source.Store, source.Store+"/copy")
 	source.Sh(`find "$1/packs" -type f -size +1M -exec dd if=/dev/zero of={} bs=1 seek=999 count=9 conv=notrunc status=none \;`, source.Store)
 	requireRefusal(t, source, "damaged", "migrate", source.Store, target.Store)
 	requireRefusal(t, target, "migrat", "mount", target.Store, target.Dir)
