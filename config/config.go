@@ -16,6 +16,7 @@ type Config struct {
 	RESP    *RESP    `toml:"resp"`
 	Metrics *Address `toml:"metrics"` // read it through MetricsAddress
 	File    string   `toml:"-"`       // the file that was read, if any
+	Exposed bool     `toml:"-"`       // it holds secrets, and every user can read it
 }
 
 // Store is the [store] table.
@@ -76,17 +77,20 @@ func (c Config) MetricsAddress() *Address {
 	return c.Metrics
 }
 
-// Validate checks the table. Load has done so; call it again after flags.
-func (s Store) Validate() error {
+func (c Config) holdsSecrets() bool {
+	return c.S3 != nil && c.S3.SecretKey != "" || c.RESP != nil && c.RESP.AdminPassword != "" || c.Store.MetadataDB.holdsPassword()
+}
+
+func (s Store) validate() error {
 	switch {
 	case s.InlineMetadataSize < 0 || s.InlineMetadataSize > maxInlineMetadataSize:
 		return fmt.Errorf("store.inline_metadata_size is %d; it must be from 0 to %d", s.InlineMetadataSize, maxInlineMetadataSize)
 	case s.CacheSize < minCacheSize:
 		return fmt.Errorf("store.cache_size is %v; it must be at least %v", s.CacheSize, minCacheSize)
-	case s.OutageTimeout < time.Millisecond:
-		return errors.New(`store.outage_timeout must be a positive time with a unit, such as "2m"`)
-	case s.LeaseTime < time.Millisecond:
-		return errors.New(`store.lease_time must be a positive time with a unit, such as "15s"`)
+	case s.OutageTimeout < time.Second:
+		return errors.New(`store.outage_timeout must be at least a second, and written with a unit, such as "2m"`)
+	case s.LeaseTime < time.Second:
+		return errors.New(`store.lease_time must be at least a second, and written with a unit, such as "15s"`)
 	case s.Hash.Width != 16 && s.Hash.Width != 32:
 		return fmt.Errorf("store.hash.width is %d; it must be 16 or 32", s.Hash.Width)
 	}
@@ -101,12 +105,17 @@ func (p Packs) validate() error {
 		}
 		return nil
 	}
-	if u, err := url.Parse(p.URL); err != nil || u.Scheme != "s3" || u.Host == "" || u.User != nil {
-		return errors.New(`store.packs.url must look like "s3://bucket/prefix", with no keys in it`)
+	if u, err := url.Parse(p.URL); err != nil || u.Scheme != "s3" || !isPlain(u) {
+		return errors.New(`store.packs.url must look like "s3://bucket/prefix", with no keys or parameters in it`)
 	}
 	if u, err := url.Parse(p.Endpoint); p.Endpoint != "" &&
-		(err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil) {
-		return errors.New(`store.packs.endpoint must look like "https://host:port", with no keys in it`)
+		(err != nil || u.Scheme != "http" && u.Scheme != "https" || !isPlain(u) || len(u.Path) > 1) {
+		return errors.New(`store.packs.endpoint must look like "https://host:port", with no keys or path in it`)
 	}
 	return nil
+}
+
+// isPlain reports whether u has a host, and nothing that would be ignored.
+func isPlain(u *url.URL) bool {
+	return u.Host != "" && u.User == nil && u.RawQuery == "" && u.Fragment == ""
 }

@@ -46,7 +46,8 @@ func loadFile(path string) (Config, error) {
 	if err != nil {
 		return Config{}, fmt.Errorf("%s: %w", path, err)
 	}
-	c.File = path
+	info, err := os.Stat(path)
+	c.File, c.Exposed = path, err == nil && info.Mode()&0o004 != 0 && c.holdsSecrets()
 	if c.S3 != nil {
 		c.resolve(&c.S3.TLSCert)
 		c.resolve(&c.S3.TLSKey)
@@ -144,7 +145,7 @@ func givenKeys(found toml.MetaData) (map[string]bool, error) {
 // Validate makes the checks that hold for every command. Load has done so; call it
 // again after flags.
 func (c Config) Validate() error {
-	err := c.Store.Validate()
+	err := c.Store.validate()
 	if c.S3 != nil {
 		err = cmp.Or(err, c.S3.Address().validate("s3"))
 		if c.Metrics != nil && c.S3.Metrics != nil && *c.Metrics != *c.S3.Metrics {

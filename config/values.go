@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -101,6 +102,15 @@ const Badger MetadataDB = "badger"
 // IsPostgres reports whether m is a PostgreSQL URL.
 func (m MetadataDB) IsPostgres() bool {
 	return strings.HasPrefix(string(m), "postgres://") || strings.HasPrefix(string(m), "postgresql://")
+}
+
+func (m MetadataDB) holdsPassword() bool {
+	u, err := url.Parse(string(m))
+	if err != nil {
+		return true // which is what most often makes a URL malformed
+	}
+	_, set := u.User.Password()
+	return set || u.Query().Has("password")
 }
 
 // String leaves out a URL's user and parameters, since either may hold a

@@ -69,6 +69,9 @@ func TestBadMountRequestChangesNothing(t *testing.T) {
 		"new dangling":                  "symlink",
 		"new new2 --metrics-host=":      "metrics.host",
 		"new new2 --log other/file/log": "the log",
+		"new new2 --log other":          "is a directory",
+		"new new2 --config=":            "names no file",
+		"new new2 --no-create":          "qssfs init",
 		"new":                           "usage",
 	} {
 		requireRefusal(t, m.Try(append([]string{"mount"}, strings.Fields(args)...)...), why)
@@ -104,6 +107,24 @@ func TestBackgroundDaemonKeepsNothingOfItsCaller(t *testing.T) {
 	m := rig.Prepare(t)
 	atPrompt(t, m, `mkdir gone; (cd gone; flock ../lock qssfs mount ../store ../mnt); rmdir gone
 		flock -n lock true; echo x >mnt/f; qssfs umount store`)
+}
+
+func TestBackgroundDaemonReadsItsConfigurationFromAPipe(t *testing.T) {
+	m := rig.Prepare(t)
+	if got := atPrompt(t, m, `echo 'store.hash.width = 16' | qssfs mount --config /dev/stdin store mnt
+		qssfs inspect header mnt; qssfs umount mnt`); !strings.Contains(got, "blake3/16") {
+		t.Errorf("the store is %s", got)
+	}
+}
+
+func TestSecretsThatEveryUserCanReadAreToldOf(t *testing.T) {
+	m := rig.Prepare(t, rig.Options{Config: `resp = {port = 0, admin_password = "x"}`})
+	for mode, want := range map[string]bool{"640": false, "644": true} {
+		said := atPrompt(t, m, "chmod "+mode+" qss_storage.toml; qssfs mount store mnt 2>&1; qssfs umount mnt")
+		if strings.Contains(said, "mode 0600") != want {
+			t.Errorf("at mode %s it said: %s", mode, said)
+		}
+	}
 }
 
 func TestStoreMayHaveAnyPath(t *testing.T) {

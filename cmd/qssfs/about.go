@@ -58,7 +58,8 @@ func addHelpCommands(root *cobra.Command) {
 		case "help":
 			cmd.Example = "  qssfs help mount"
 		case "completion":
-			cmd.Example = "  source <(qssfs completion bash)"
+			cmd.Example, cmd.Args = "  source <(qssfs completion bash)", nil
+			group(cmd)
 			for _, shell := range cmd.Commands() {
 				shell.Example = fmt.Sprintf("  qssfs completion %s > qssfs.%[1]s", shell.Name())
 			}

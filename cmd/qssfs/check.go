@@ -28,7 +28,11 @@ not be checked.`,
 			if repair {
 				return judge(cmd, args[0], control.Repair, printRepair)
 			}
-			return judge(cmd, args[0], control.Check, printCheck)
+			return judge(cmd, args[0], control.Check, func(w io.Writer, r store.CheckReport) {
+				if printCheck(w, r); !r.Clean() && r.DamagedFileCount == 0 {
+					fmt.Fprintln(w, `"qssfs check --repair" mends what can be mended`)
+				}
+			})
 		},
 	})
 	cmd.Flags().BoolVar(&repair, "repair", false, "mend what can be mended")
@@ -76,8 +80,6 @@ func printCheck(w io.Writer, r store.CheckReport) {
 		plural(r.Inodes, "inode"), plural(r.Blocks, "block"), plural(r.Packs, "pack"), size(r.Bytes), verdict)
 	if r.DamagedFileCount > 0 {
 		fmt.Fprintln(w, `to heal the files, write the same content again under any name, or delete them; then run "qssfs gc"`)
-	} else if !r.Clean() {
-		fmt.Fprintln(w, `no file is damaged; "qssfs check --repair" mends what can be mended`)
 	}
 }
 

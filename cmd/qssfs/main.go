@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"os/user"
 	"strings"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 )
 
 func main() {
+	restoreEnvironment()
 	ctx := interruptible()
 	root := newRoot()
 	root.SetArgs(fromMountHelper(os.Args))
@@ -36,9 +38,10 @@ either. Every such command works whether or not the store is mounted.`,
   cp -a ~/photos ./mnt/
   qssfs stats ./mnt
   qssfs umount ./mnt`,
-		Version:       version(),
-		SilenceErrors: true,
-		SilenceUsage:  true,
+		Version:           version(),
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		PersistentPreRunE: requireFileNames,
 	}
 	root.PersistentFlags().String("config", "", "read this `file`, not ./qss_storage.toml or /etc/qss_storage/qss_storage.toml")
 	root.SetFlagErrorFunc(usageError)
@@ -50,6 +53,29 @@ either. Every such command works whether or not the store is mounted.`,
 	)
 	addHelpCommands(root)
 	return root
+}
+
+// restoreEnvironment supplies what mount(8) and systemd leave out. Keys and the log
+// are found through HOME, and fusermount3 through PATH.
+func restoreEnvironment() {
+	if os.Getenv("PATH") == "" {
+		_ = os.Setenv("PATH", "/usr/bin:/bin") // the name is valid
+	}
+	if os.Getenv("HOME") == "" {
+		if me, err := user.Current(); err == nil {
+			_ = os.Setenv("HOME", me.HomeDir)
+		}
+	}
+}
+
+// requireFileNames keeps a script's unset variable from standing for the default file.
+func requireFileNames(cmd *cobra.Command, _ []string) error {
+	for _, name := range []string{"config", "to-config", "log"} {
+		if flag := cmd.Flag(name); flag != nil && flag.Changed && flag.Value.String() == "" {
+			return usageError(cmd, fmt.Errorf("--%s names no file", name))
+		}
+	}
+	return nil
 }
 
 // interruptible returns a context that a signal ends. A second signal kills,

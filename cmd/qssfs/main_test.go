@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/qssfs/qssfs/config"
+	"github.com/qssfs/qssfs/internal/store"
 )
 
 func TestEveryHelpHasAnExample(t *testing.T) {
@@ -74,6 +75,21 @@ func TestShippedConfigShowsTheDefaults(t *testing.T) {
 	want.Packs.URL, want.Packs.Endpoint, want.Packs.Region = c.Store.Packs.URL, c.Store.Packs.Endpoint, c.Store.Packs.Region
 	if c.Store != want {
 		t.Errorf("it shows %+v, want %+v", c.Store, want)
+	}
+}
+
+func TestRepairDoesNotAdviseItself(t *testing.T) {
+	var said strings.Builder
+	if printRepair(&said, store.RepairReport{After: store.CheckReport{ProblemCount: 1}}); strings.Contains(said.String(), "--repair") {
+		t.Error(said.String())
+	}
+}
+
+func TestKeysAreFoundWithoutHOME(t *testing.T) {
+	t.Setenv("HOME", "")
+	restoreEnvironment()
+	if home, err := os.UserHomeDir(); err != nil || !filepath.IsAbs(home) {
+		t.Errorf("the home is %q, %v", home, err)
 	}
 }
 

@@ -27,7 +27,7 @@ command is stopped, run it again and it goes on from there.`,
 		Args: takes(2, 2),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			to := config.Default()
-			if cmd.Flags().Changed("to-config") {
+			if toConfig != "" {
 				if to, err = config.Load(toConfig); err != nil {
 					return err
 				}

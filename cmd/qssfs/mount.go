@@ -1,7 +1,6 @@
 package main
 
 import (
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -96,9 +95,6 @@ func fromMountHelper(argv []string) []string {
 	generic := len(args) == 4 && filepath.IsAbs(args[0]) && args[2] == "-o"
 	if len(args) < 2 || !ours && !generic {
 		return args
-	}
-	if os.Getenv("PATH") == "" { // mount(8) clears it for an ordinary user
-		_ = os.Setenv("PATH", "/usr/bin:/bin") // the name is valid
 	}
 	translated := []string{"mount", "--no-create"}
 	for i := 2; i < len(args); i++ {

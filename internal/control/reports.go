@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"syscall"
 
 	"github.com/qssfs/qssfs/internal/store"
 )
@@ -34,6 +35,9 @@ func retrieve(ctx context.Context, s Session, path string) (done int64, err erro
 	attr, err := s.Store.Resolve(path)
 	if err != nil {
 		return 0, err
+	}
+	if kind := attr.Mode & syscall.S_IFMT; kind != syscall.S_IFREG && kind != syscall.S_IFDIR { // which has an errno that says so
+		return 0, errors.New("it is not a regular file")
 	}
 	file, err := s.Store.OpenFile(attr.Ino)
 	if err != nil {

@@ -60,6 +60,9 @@ func RealPath(path string) (string, error) {
 	fd, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC, 0)
 	if err == nil {
 		full, err := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", fd))
+		if err == nil && !filepath.IsAbs(full) { // a pipe, as /dev/stderr may be
+			full, err = filepath.Abs(path)
+		}
 		return full, errors.Join(err, unix.Close(fd))
 	}
 	clean := filepath.Clean(path)

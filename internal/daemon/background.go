@@ -22,7 +22,8 @@ var ErrReported = errors.New("the daemon failed")
 
 // Spawn runs this program again, with the same arguments, in a session of its
 // own, and returns once that is ready. Until then the daemon shares our standard
-// error, so its warnings and its reason for failing reach the user directly.
+// input, which may be its configuration, and error, so that its warnings and its
+// reason for failing reach the user directly.
 func Spawn(ctx context.Context) error {
 	self, err := os.Executable()
 	if err != nil {
@@ -35,7 +36,7 @@ func Spawn(ctx context.Context) error {
 	defer func() { _ = ready.Close() }()
 	cmd := &exec.Cmd{
 		Path: self, Args: os.Args, Env: append(os.Environ(), childVariable+"=1"),
-		Stderr: os.Stderr, ExtraFiles: []*os.File{theirs},
+		Stdin: os.Stdin, Stderr: os.Stderr, ExtraFiles: []*os.File{theirs},
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	if err := errors.Join(cmd.Start(), theirs.Close()); err != nil {
@@ -79,7 +80,7 @@ func FindParent() *Parent {
 // or its directory, would otherwise stay busy for as long as the daemon lives.
 func (p *Parent) release() error {
 	const pipe = 3
-	if err := os.Chdir("/"); err != nil {
+	if err := errors.Join(os.Chdir("/"), unix.Dup3(unix.Stdout, unix.Stdin, 0)); err != nil { // the output is /dev/null
 		return err
 	}
 	for _, fd := range p.inherited {

@@ -52,7 +52,7 @@ type daemon struct {
 // Run serves until ctx ends or the mount is unmounted, and closes the store.
 func Run(ctx context.Context, o Options) error {
 	// Neither a repeated signal nor a closed log pipe may cut the close short.
-	signal.Notify(make(chan os.Signal, 1), unix.SIGINT, unix.SIGTERM, unix.SIGPIPE)
+	signal.Notify(make(chan os.Signal, 1), unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGPIPE)
 	if err := o.settle(); err != nil {
 		return err
 	}
@@ -82,7 +82,9 @@ func Run(ctx context.Context, o Options) error {
 	case <-ctx.Done():
 	case <-unmounted:
 	}
-	_ = notifySystemd("STOPPING=1") // it sees us exit in any case
+	if d.Parent == nil { // or else the socket is that of whoever ran the command
+		_ = notifySystemd("STOPPING=1") // it sees us exit in any case
+	}
 	if err := d.stop(); err != nil {
 		d.log.Error("the store did not close cleanly", "error", err)
 		return ErrReported
@@ -127,6 +129,9 @@ func (d *daemon) start() (err error) {
 
 // announce tells whoever started us that we are ready.
 func (d *daemon) announce() error {
+	if d.Config.Exposed {
+		d.log.Warn("every user can read the keys or passwords in the configuration; give it mode 0600", "file", d.Config.File)
+	}
 	if d.noLog != nil {
 		d.log.Warn("there will be no log; give it a place with --log", "error", d.noLog)
 	}

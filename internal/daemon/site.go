@@ -45,6 +45,9 @@ func (o *Options) settleLog() (err error) {
 		if o.LogFile, err = control.RealPath(o.LogFile); err != nil {
 			return err
 		}
+		if info, err := os.Stat(o.LogFile); err == nil && info.IsDir() {
+			return fmt.Errorf("the log %s is a directory; name a file", o.LogFile)
+		}
 		return requireWritable("the log", o.LogFile)
 	}
 	if o.Parent != nil {
