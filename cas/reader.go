@@ -64,6 +64,7 @@ type Reader struct {
 func NewReader(opt ReaderOptions) *Reader {
 	return &Reader{opt: opt, cache: newFrameCache(opt.CacheBytes), packs: otter.Must(&otter.Options[PackNo, *Pack]{
 		MaximumWeight: uint64(opt.CacheBytes/8 + 1<<20),
+		Executor:      func(tidy func()) { tidy() }, // cheaper than the goroutine that it would start
 		Weigher:       func(_ PackNo, p *Pack) uint32 { return uint32(128 + 16*len(p.Frames)) },
 	})}
 }

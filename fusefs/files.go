@@ -66,28 +66,27 @@ func (fs *filesystem) read(in *fuse.ReadIn, reply func(parts [][]byte)) fuse.Sta
 	return fs.status(&in.InHeader, fs.handles.get(in.Fh).file.View(in.Offset, uint64(in.Size), reply))
 }
 
-func (fs *filesystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
+// write is called by the Server itself too, so that the store can keep the request's buffer.
+func (fs *filesystem) write(in *fuse.WriteIn, w *store.Write) fuse.Status {
 	h := fs.handles.get(in.Fh)
-	var flags store.WriteFlags
-	if in.WriteFlags&fuse.WRITE_CACHE != 0 {
-		flags |= store.Late
-	}
-	err := h.file.WriteAs(callerIf(in.WriteFlags&fuse.WRITE_KILL_SUIDGID != 0, &in.InHeader), data, in.Offset, flags)
-	if errno := store.Errno(err); flags&store.Late != 0 && (errno == syscall.EROFS || errno == syscall.EPERM) {
+	w.Offset, w.Late = in.Offset, in.WriteFlags&fuse.WRITE_CACHE != 0
+	w.Unprivileged = callerIf(in.WriteFlags&fuse.WRITE_KILL_SUIDGID != 0, &in.InHeader)
+	err := h.file.Submit(w)
+	if errno := store.Errno(err); w.Late && (errno == syscall.EROFS || errno == syscall.EPERM) {
 		// Or readers would go on seeing what was refused. Dropping the pages waits for this reply.
-		go fs.server.invalidatePages(in.NodeId, in.Offset, len(data))
+		go fs.server.invalidatePages(in.NodeId, in.Offset, int(in.Size))
 	}
-	if err == nil && h.direct && flags&store.Late == 0 {
+	if err == nil && h.direct && !w.Late {
 		// The kernel drops the cached pages before such a write, so a reader can bring
 		// the old bytes back before it lands. And it leaves O_SYNC to us.
 		if fs.handles.othersRead(h) {
-			fs.server.invalidatePages(in.NodeId, in.Offset, len(data))
+			fs.server.invalidatePages(in.NodeId, in.Offset, int(in.Size))
 		}
 		if in.Flags&syscall.O_DSYNC != 0 {
 			err = h.file.Sync()
 		}
 	}
-	return uint32(len(data)), fs.status(&in.InHeader, err)
+	return fs.status(&in.InHeader, err)
 }
 
 func (fs *filesystem) Flush(_ <-chan struct{}, in *fuse.FlushIn) fuse.Status {

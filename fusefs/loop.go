@@ -10,8 +10,6 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
-
-	"github.com/qssfs/qssfs/internal/pool"
 )
 
 const (
@@ -43,20 +41,6 @@ type crew struct {
 	lastCaller uint32
 	crowdedAt  time.Time
 }
-
-// buffers are one worker's. They overlap: only a write's data reaches the reply's
-// part, and its reply is made when that has been taken.
-type buffers struct {
-	request, reply []byte
-	in, out        [1][]byte
-}
-
-func newBuffers() *buffers {
-	both := pool.Get(2 * maxTransfer)
-	return &buffers{request: both, reply: both[maxTransfer/2:]}
-}
-
-func (b *buffers) release() { pool.Put(b.request) }
 
 func (c *crew) start(s *Server) {
 	c.server, c.wake, c.done = s, make(chan struct{}, 1), make(chan struct{})

@@ -3,13 +3,9 @@
 package fusefs
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"log/slog"
-	"runtime/debug"
-	"slices"
 	"sync"
 	"time"
 	"unsafe"
@@ -111,96 +107,4 @@ func (s *Server) Abandon() {
 		s.fs.store.Watch(nil)
 		s.fs.closeAll()
 	})
-}
-
-// answer carries out a request and replies.
-func (s *Server) answer(request []byte, b *buffers) {
-	header := headerOf(request)
-	var began time.Time
-	if s.opt.Observe != nil {
-		began = time.Now()
-	}
-	status := s.dispatch(request, b)
-	if s.opt.Observe != nil && status != noReply {
-		s.opt.Observe(opName(header.Opcode), time.Since(began), !status.Ok())
-	}
-}
-
-// noReply stands for the status of a request that takes no reply.
-const noReply fuse.Status = -1
-
-func (s *Server) dispatch(request []byte, b *buffers) (status fuse.Status) {
-	header := headerOf(request)
-	switch header.Opcode {
-	case opInterrupt:
-		// Any signal to a caller interrupts its request, and none of ours may end in
-		// EINTR. ENOSYS tells the kernel to stop asking.
-		status = fuse.ENOSYS
-	case opRead:
-		if status = s.read(request, b); status.Ok() {
-			return status
-		}
-	default:
-		var n int
-		b.in[0], b.out[0] = request, b.reply
-		if n, status = s.protocol.HandleRequest(b.in[:], b.out[:]); n > 0 {
-			s.send(header, b.reply[:n])
-			return fuse.Status(-(*fuse.OutHeader)(unsafe.Pointer(&b.reply[0])).Status)
-		} else if status.Ok() {
-			return noReply
-		}
-	}
-	s.send(header, appendOutHeader(b.reply[:0], 0, -int32(status), header.Unique))
-	return status
-}
-
-// read replies unless it fails.
-func (s *Server) read(request []byte, b *buffers) (status fuse.Status) {
-	const maxParts = 1024 // of a writev
-	defer func() {
-		if cause := recover(); cause != nil {
-			status = s.panicked(cause)
-		}
-	}()
-	in := (*fuse.ReadIn)(unsafe.Pointer(&request[0]))
-	return s.fs.read(in, func(parts [][]byte) {
-		if len(parts) >= maxParts {
-			parts = [][]byte{bytes.Join(parts, nil)}
-		}
-		size := 0
-		for _, part := range parts {
-			size += len(part)
-		}
-		s.send(&in.InHeader, slices.Insert(parts, 0, appendOutHeader(b.reply[:0], size, 0, in.Unique))...)
-	})
-}
-
-func (s *Server) panicked(cause any) fuse.Status {
-	s.opt.Log.Error("a request panicked", "cause", cause, "stack", string(debug.Stack()))
-	return fuse.EIO
-}
-
-// send does not tell the runtime of its call, which never blocks. The caller that it
-// wakes may take the core, and the runtime would then start other threads in its stead.
-func (s *Server) send(to *fuse.InHeader, reply ...[]byte) {
-	parts := make([]unix.Iovec, 0, 32)
-	for i, part := range reply {
-		parts = append(parts, unix.Iovec{Base: unsafe.SliceData(part)})
-		parts[i].SetLen(len(part))
-	}
-	_, _, errno := unix.RawSyscall(unix.SYS_WRITEV, uintptr(s.dev), uintptr(unsafe.Pointer(&parts[0])), uintptr(len(parts)))
-	// ENOENT says that the caller has died; ENODEV, that the mount has.
-	if errno != 0 && errno != unix.ENOENT && errno != unix.ENODEV {
-		s.opt.Log.Error("the kernel refused a reply", "request", opName(to.Opcode), "cause", errno)
-	}
-}
-
-func headerOf(request []byte) *fuse.InHeader { return (*fuse.InHeader)(unsafe.Pointer(&request[0])) }
-
-const outHeaderSize = int(unsafe.Sizeof(fuse.OutHeader{}))
-
-func appendOutHeader(b []byte, bodySize int, status int32, unique uint64) []byte {
-	b = binary.NativeEndian.AppendUint32(b, uint32(outHeaderSize+bodySize))
-	b = binary.NativeEndian.AppendUint32(b, uint32(status))
-	return binary.NativeEndian.AppendUint64(b, unique)
 }

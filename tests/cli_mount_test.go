@@ -2,6 +2,7 @@ package tests
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -160,13 +161,18 @@ func TestBusyMountRefusesUmountAndYieldsToASignal(t *testing.T) {
 	requireRefusal(t, m.Try("umount", "mnt"), "still using")
 
 	rig.Must(t, m.Process().Signal(unix.SIGTERM))
-	rig.Must(t, m.Wait())
-	if _, err := f.WriteString(" too late"); err == nil {
-		t.Error("a write after the daemon's end succeeded")
+	want := "accepted"
+	for _, err = f.WriteString("."); err == nil; _, err = f.WriteString(".") {
+		want += "."
+		time.Sleep(200 * time.Microsecond)
 	}
-	_ = f.Close() // it may fail too
-	if got := m.Run("retrieve", "store", "open"); got != "accepted" {
-		t.Errorf("the open file holds %q", got)
+	rig.Must(t, m.Wait())
+	if !errors.Is(err, unix.ENOTCONN) {
+		t.Errorf("a write to a store that was closing gave %v", err)
+	}
+	_ = f.Close() // it fails too
+	if got := m.Run("retrieve", "store", "open"); got != want {
+		t.Errorf("the open file holds %d bytes, after %d were accepted", len(got), len(want))
 	}
 }
 

@@ -28,7 +28,7 @@ func Get(n int) []byte {
 	return make([]byte, n, 1<<shift)
 }
 
-// Put takes back what Get or Append returned, or nil.
+// Put takes back what Get or Append returned, less any of its start, or nil.
 func Put(b []byte) {
 	if cap(b) > 0 && !slabs.give(b) {
 		onHeap[bits.Len(uint(cap(b)))-1].Put(unsafe.SliceData(b))

@@ -188,7 +188,7 @@ func (r *rig) writeFile(name string, data []byte, at uint64) {
 	defer r.store.Forget(attr.Ino, 1)
 	h, err := r.store.OpenForWriting(attr.Ino)
 	r.must(err)
-	r.must(errors.Join(h.Write(data, at, 0), h.Close()))
+	r.must(errors.Join(h.Write(data, at), h.Close()))
 }
 
 func random(seed byte, n int) []byte {

@@ -34,7 +34,7 @@ func (c *Content) Write(p []byte) (int, error) {
 		err = c.overflow()
 	}
 	if err == nil && c.temp != nil {
-		err = c.temp.Write(p, c.size, 0)
+		err = c.temp.Write(p, c.size)
 	} else if err == nil {
 		c.small = pool.Append(c.small, p)
 	}
@@ -52,7 +52,7 @@ func (c *Content) overflow() error {
 	}
 	c.temp = c.s.OpenCreated(attr.Ino)
 	c.s.Forget(attr.Ino, 1)
-	return c.temp.Write(c.small, 0, 0)
+	return c.temp.Write(c.small, 0)
 }
 
 // ready gets the bytes into the store, and returns how one operation gives them to

@@ -95,14 +95,12 @@ func (h *Handle) ExpectLateWrites() { h.writing() }
 
 // Write accepts all of data or none. Others read it at once; it is committed by
 // the next Flush, or a few seconds later.
-func (h *Handle) Write(data []byte, offset uint64, flags WriteFlags) error {
-	return h.WriteAs(nil, data, offset, flags)
+func (h *Handle) Write(data []byte, offset uint64) error {
+	return h.Submit(&Write{Data: data, Offset: offset})
 }
 
-// WriteAs is Write that, for an unprivileged user, takes away the setuid and setgid bits.
-func (h *Handle) WriteAs(unprivileged User, data []byte, offset uint64, flags WriteFlags) error {
-	return h.writing().write(data, offset, flags, unprivileged)
-}
+// Submit is Write with more to say.
+func (h *Handle) Submit(w *Write) error { return h.writing().write(w) }
 
 // Flush commits the file's writes, through whichever handle they came. They then
 // survive the death of the process.

@@ -155,7 +155,7 @@ func (m *model) contentOp() (what string, ours, hosts error) {
 		_, err := f.host.WriteAt(data, at)
 		m.must(err)
 		f.next = at + int64(len(data))
-		return f.h.Write(data, uint64(at), 0)
+		return f.h.Write(data, uint64(at))
 	}
 	switch m.rng.IntN(14) {
 	case 0, 1, 2, 3:

@@ -101,6 +101,7 @@ func newStore(root disk.Dir, opt Options) *Store {
 		workers: make(chan struct{}, min(runtime.NumCPU()+2, 16)),
 		pieces: otter.Must(&otter.Options[meta.PieceNo, meta.Extents]{
 			MaximumWeight: uint64(opt.Config.CacheSize / 16),
+			Executor:      func(tidy func()) { tidy() }, // cheaper than the goroutine that it would start
 			Weigher:       func(_ meta.PieceNo, es meta.Extents) uint32 { return uint32(64 * (len(es) + 2)) },
 		}),
 	}

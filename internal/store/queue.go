@@ -48,7 +48,10 @@ func (q *queue) start(beside bool) {
 	if len(q.batches) > 0 {
 		before = q.batches[len(q.batches)-1]
 	}
-	q.batches, q.size, q.edits = append(q.batches, b), q.size+b.held, q.edits+len(b.edits)
+	q.batches, q.edits = append(q.batches, b), q.edits+len(b.edits)
+	for _, block := range b.blocks {
+		q.size += len(block.data)
+	}
 	b.done.Add(1)
 	if !beside || b.held < backgroundBatch {
 		s.ingest(b, before)

@@ -148,7 +148,7 @@ func (h *Handle) CopyRange(from uint64, dst *Handle, to, length uint64) (uint64,
 	if err != nil && !errors.Is(err, io.EOF) {
 		return 0, err
 	}
-	return uint64(n), dst.Write(data[:n], to, 0)
+	return uint64(n), dst.Write(data[:n], to)
 }
 
 var errSourceChanged = errors.New("the source of a copy changed")

@@ -132,7 +132,7 @@ func (r *rig) createFile(name string) *Handle {
 func (r *rig) write(name string, data []byte) {
 	r.t.Helper()
 	h := r.createFile(name)
-	r.must(errors.Join(h.Write(data, 0, 0), h.Flush(), h.Close()))
+	r.must(errors.Join(h.Write(data, 0), h.Flush(), h.Close()))
 }
 
 func (r *rig) remove(name string) {

@@ -49,10 +49,10 @@ func TestLockBindsFilesThatAreOpen(t *testing.T) {
 	r := newRig(t)
 	r.plant("b", 3)
 	h := r.createFile("b/open")
-	r.must(h.Write([]byte("accepted"), 0, 0))
+	r.must(h.Write([]byte("accepted"), 0))
 	r.rule("b", Rules{Locked: true})
 	want := r.picture("b", true)
-	r.refused(syscall.EROFS, h.Write([]byte("refused"), 0, 0))
+	r.refused(syscall.EROFS, h.Write([]byte("refused"), 0))
 	r.refused(syscall.EROFS, r.Allocate(h.ino, 0, 5, Allocation{Zero: true}))
 	r.must(h.Close())
 	r.reopen()
@@ -74,13 +74,13 @@ func TestWriteOnceTakesNewFilesAndKeepsThem(t *testing.T) {
 	old, err := r.OpenForWriting(r.stat("b/far").Ino)
 	r.must(err)
 	r.rule("b", Rules{WriteOnce: true})
-	r.refused(syscall.EPERM, old.Write([]byte("x"), 0, Late))
+	r.refused(syscall.EPERM, old.Submit(&Write{Data: []byte("x"), Late: true}))
 	r.must(old.Close())
 	h := r.createFile("b/new")
-	r.must(h.Write([]byte("once"), 0, 0))
+	r.must(h.Write([]byte("once"), 0))
 	_, err = r.SetAttr(h.ino, AttrChange{Size: new(uint64), ByName: true})
 	r.refused(syscall.EPERM, err)
-	r.must(errors.Join(h.Write([]byte("!"), 4, 0), h.Close(), r.putBytes("b", "put", nil), r.clone("b/z", "b/y")))
+	r.must(errors.Join(h.Write([]byte("!"), 4), h.Close(), r.putBytes("b", "put", nil), r.clone("b/z", "b/y")))
 	for _, name := range []string{"new", "put", "y/pieces"} {
 		_, err = r.OpenForWriting(r.stat("b/" + name).Ino)
 		r.refused(syscall.EPERM, err)
@@ -111,7 +111,7 @@ func TestMaxSizeHoldsForEveryWayIn(t *testing.T) {
 		h := r.createFile(fmt.Sprint("b/", i))
 		writers.Go(func() {
 			at := uint64(0)
-			for h.Write(make([]byte, 100), at, 0) == nil {
+			for h.Write(make([]byte, 100), at) == nil {
 				at += 100
 			}
 			if err := h.Close(); err != nil {

@@ -55,7 +55,7 @@ func BenchmarkSnapshotOf100GiBFile(b *testing.B) {
 	r := newRig(b, flushing)
 	r.mkdir("b")
 	h := r.createFile("b/image")
-	r.must(h.Write(random(0, part), 0, 0))
+	r.must(h.Write(random(0, part), 0))
 	for at := uint64(part); at < 100<<30; at += part {
 		_, err := h.CopyRange(0, h, at, part)
 		r.must(err)

@@ -194,12 +194,12 @@ func TestSnapshotIsOneInstantOfOpenFiles(t *testing.T) {
 	var open []*Handle
 	for i := range files {
 		open = append(open, r.createFile(fmt.Sprint("b/", i)))
-		r.must(open[i].Write(make([]byte, 8), 0, 0))
+		r.must(open[i].Write(make([]byte, 8), 0))
 	}
 	writer.Go(func() {
 		for n := uint64(1); ctx.Err() == nil; n++ {
 			for _, h := range open {
-				if err := h.Write(binary.LittleEndian.AppendUint64(nil, n), 0, 0); err != nil {
+				if err := h.Write(binary.LittleEndian.AppendUint64(nil, n), 0); err != nil {
 					t.Error(err)
 				}
 			}
@@ -321,7 +321,7 @@ func TestCloneOverwritesNothingAndGoesItsOwnWay(t *testing.T) {
 	r.must(r.clone("b/far", "one"))
 	h, err := r.OpenForWriting(r.stat("one").Ino)
 	r.must(err)
-	r.must(errors.Join(h.Write([]byte("new"), 0, 0), h.Close()))
+	r.must(errors.Join(h.Write([]byte("new"), 0), h.Close()))
 	r.requireContent("one", append([]byte("new"), text(1, 1<<20)[3:]...))
 	r.requireContent("b/far", text(1, 1<<20))
 

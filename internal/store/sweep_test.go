@@ -138,7 +138,7 @@ func (w workload) write(name string, at int, data []byte) {
 	w.step(func(f map[string][]byte) {
 		f[name] = append(slices.Clone(f[name]), make([]byte, max(at+len(data)-len(f[name]), 0))...)
 		copy(f[name][at:], data)
-	}, func() error { return w.handle(name, func(h *Handle) error { return h.Write(data, uint64(at), 0) }) })
+	}, func() error { return w.handle(name, func(h *Handle) error { return h.Write(data, uint64(at)) }) })
 }
 
 func (w workload) remove(name string) {

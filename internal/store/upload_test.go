@@ -180,13 +180,13 @@ func TestAVersionNeverMixesTwoContents(t *testing.T) {
 	r.mkdir("b")
 	data := random(1, 3<<20)
 	h := r.createFile("b/k")
-	r.must(h.Write(data, 0, 0)) // and it is still a draft
+	r.must(h.Write(data, 0)) // and it is still a draft
 	v := r.version("k")
 	defer v.Close()
 	if got, err := readVersion(v); err != nil || !bytes.Equal(got, data) {
 		t.Fatalf("it reads as %d other bytes (%v)", len(got), err)
 	}
-	r.must(errors.Join(h.Write([]byte("new"), 2<<20, 0), h.Close()))
+	r.must(errors.Join(h.Write([]byte("new"), 2<<20), h.Close()))
 	if got, err := readVersion(v); !errors.Is(err, ErrChanged) || len(got) > 0 {
 		t.Errorf("after a write it gives %d bytes and %v", len(got), err)
 	}

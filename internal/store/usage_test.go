@@ -61,7 +61,7 @@ func TestUsageForetellsWhatDeletingFrees(t *testing.T) {
 			r.must(r.clone(from, name))
 			h, err := r.OpenForWriting(r.stat(name).Ino)
 			r.must(err)
-			r.must(errors.Join(h.Write(random(byte(i), 300<<10), rng.Uint64N(6<<20), 0), h.Close()))
+			r.must(errors.Join(h.Write(random(byte(i), 300<<10), rng.Uint64N(6<<20)), h.Close()))
 		}
 		files = append(files, name)
 	}

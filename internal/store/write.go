@@ -19,14 +19,25 @@ const (
 	commitEdits = 8192
 )
 
-// WriteFlags say who writes.
-type WriteFlags uint8
+// Headroom is how much of a Write's Buffer should lie before its Data.
+const Headroom = cas.MaxBlock
 
-// Late writes are of mapped pages, which were changed some time ago.
-const Late WriteFlags = 1
+// Write is one write to a file.
+type Write struct {
+	Data   []byte
+	Offset uint64
+	// Late says that these are mapped pages, which were changed some time ago.
+	Late bool
+	// Unprivileged, if not nil, is a user whose write takes away the setuid and setgid bits.
+	Unprivileged User
+	// Buffer, if not nil, is from the pool and ends with Data. Rather than copy Data
+	// the store may keep it, and then sets this to nil.
+	Buffer []byte
+}
 
-func (f *file) write(data []byte, at uint64, flags WriteFlags, unprivileged User) error {
-	s, end := f.s, at+uint64(len(data))
+func (f *file) write(in *Write) error {
+	s, data, at := f.s, in.Data, in.Offset
+	end := at + uint64(len(data))
 	if at > MaxFileSize || end > MaxFileSize {
 		return syscall.EFBIG
 	}
@@ -41,7 +52,7 @@ func (f *file) write(data []byte, at uint64, flags WriteFlags, unprivileged User
 		return err
 	}
 	w := &f.writer
-	d, err := f.admit(len(data), end, flags, unprivileged)
+	d, err := f.admit(in, end)
 	if err != nil {
 		if f.draft == nil { // give back any room that was set aside
 			f.clean()
@@ -58,6 +69,8 @@ func (f *file) write(data []byte, at uint64, flags WriteFlags, unprivileged User
 	if d.inline {
 		d.data = append(d.data, make([]byte, max(end, d.size)-d.size)...)
 		copy(d.data[at:], data)
+	} else if w.adopt(at, in.Buffer, len(data)) {
+		in.Buffer = nil
 	} else {
 		w.write(at, data)
 	}
@@ -65,7 +78,7 @@ func (f *file) write(data []byte, at uint64, flags WriteFlags, unprivileged User
 	d.growth += max(end, d.size) - d.size
 	d.size, d.written = max(end, d.size), d.written+uint64(len(data))
 	d.ctime = meta.TimeOf(time.Now())
-	if f.timeSet = f.timeSet && flags&Late != 0; !f.timeSet {
+	if f.timeSet = f.timeSet && in.Late; !f.timeSet {
 		d.mtime = d.ctime
 	}
 	f.draft = d
@@ -94,16 +107,16 @@ func (f *file) commitIfDue() error {
 	return nil
 }
 
-// admit decides whether n bytes may be written up to end, and returns the draft
-// that they go into.
-func (f *file) admit(n int, end uint64, flags WriteFlags, unprivileged User) (d *draft, err error) {
+// admit decides whether a write that reaches end is allowed, and returns the draft
+// that it goes into.
+func (f *file) admit(in *Write, end uint64) (d *draft, err error) {
 	s := f.s
 	if d = f.draft; d == nil {
 		if d, err = f.newDraft(); err != nil {
 			return nil, err
 		}
 	}
-	if err := s.space.claim(n); err != nil {
+	if err := s.space.claim(len(in.Data)); err != nil {
 		return nil, err
 	}
 	if d.realm != 0 {
@@ -111,14 +124,14 @@ func (f *file) admit(n int, end uint64, flags WriteFlags, unprivileged User) (d 
 			return nil, err
 		}
 	}
-	if flags&Late == 0 && (d.capabilities || withoutSetID(d.mode, d.gid, unprivileged) != d.mode) {
+	if !in.Late && (d.capabilities || withoutSetID(d.mode, d.gid, in.Unprivileged) != d.mode) {
 		err := s.update(func(t *txn) error {
 			n, err := t.edit(f.ino)
 			if err != nil {
 				return err
 			}
 			defer func() { d.mode = n.Mode }()
-			return t.dropPrivileges(n, unprivileged)
+			return t.dropPrivileges(n, in.Unprivileged)
 		})
 		if err != nil {
 			return nil, err

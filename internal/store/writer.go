@@ -73,6 +73,22 @@ func (w *writer) write(at uint64, data []byte) {
 	w.takeEarly(false)
 }
 
+// adopt is write for the last n bytes of a buffer from the pool, which it takes over
+// if that spares a large copy.
+func (w *writer) adopt(at uint64, buf []byte, n int) bool {
+	start := len(buf) - n - len(w.buf)
+	if n < batchSize/2 || start < 0 || at != w.end() || len(w.early) > 0 {
+		return false
+	}
+	copy(buf[start:], w.buf)
+	pool.Put(w.buf)
+	w.buf, w.blank = buf[start:], max(w.blank, at+uint64(n))
+	w.cut(false, false)
+	w.start(true)
+	w.weigh()
+	return true
+}
+
 // takeEarly puts the early writes that the stream has reached, or all of them.
 func (w *writer) takeEarly(all bool) {
 	for len(w.early) > 0 && (all || w.early[0].at == w.end()) {

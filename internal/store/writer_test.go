@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/qssfs/qssfs/cas"
+	"github.com/qssfs/qssfs/internal/pool"
 	"github.com/qssfs/qssfs/meta"
 )
 
@@ -56,7 +57,7 @@ func TestSeekingOverZerosChangesNoBlock(t *testing.T) {
 	r.write("whole", data)
 	h, at := r.createFile("sparse"), 0
 	for piece := range bytes.SplitSeq(data, []byte{0}) {
-		r.must(h.Write(piece, uint64(at), 0))
+		r.must(h.Write(piece, uint64(at)))
 		at += len(piece) + 1
 	}
 	r.must(h.Close())
@@ -69,11 +70,11 @@ func TestBlocksDoNotDependOnHowBytesWereWritten(t *testing.T) {
 	r, rng := newRig(t), rand.New(rand.NewPCG(5, 6))
 	for kind, data := range [][]byte{random(1, 5<<20), archive(t, 1000)} {
 		r.write(fmt.Sprint(kind), data)
-		for _, way := range []string{"in pieces", "flushed", "reordered", "short of memory"} {
+		for _, way := range []string{"in pieces", "flushed", "reordered", "short of memory", "handed over"} {
 			name := fmt.Sprint(kind, " ", way)
 			h := r.createFile(name)
 			var starts []int
-			for at := 0; at < len(data); at += 1 + rng.IntN(1<<(8+rng.IntN(11))) {
+			for at := 0; at < len(data); at += 1 + rng.IntN(1<<(8+rng.IntN(13))) {
 				starts = append(starts, at)
 			}
 			order := make([]int, len(starts))
@@ -87,9 +88,15 @@ func TestBlocksDoNotDependOnHowBytesWereWritten(t *testing.T) {
 			}
 			starts = append(starts, len(data))
 			for _, i := range order {
-				if r.must(h.Write(data[starts[i]:starts[i+1]], uint64(starts[i]), 0)); way == "flushed" {
+				w := Write{Data: data[starts[i]:starts[i+1]], Offset: uint64(starts[i])}
+				if way == "handed over" {
+					w.Buffer = pool.Append(pool.Get(Headroom), w.Data)
+					w.Data = w.Buffer[Headroom:]
+				}
+				if r.must(h.Submit(&w)); way == "flushed" {
 					r.must(h.Flush())
 				}
+				pool.Put(w.Buffer)
 			}
 			r.must(errors.Join(h.Flush(), h.Close()))
 			r.buffered.Store(0)
@@ -129,7 +136,7 @@ func FuzzAnyStreamComesBack(f *testing.F) {
 		defer func() { r.t = f }()
 		h := r.createFile("f")
 		for i, at := 0, 0; at < len(data); i, at = i+1, at+int(piece)+1 {
-			if r.must(h.Write(data[at:min(at+int(piece)+1, len(data))], uint64(at), 0)); i%(int(flushEvery)+1) == 0 {
+			if r.must(h.Write(data[at:min(at+int(piece)+1, len(data))], uint64(at))); i%(int(flushEvery)+1) == 0 {
 				r.must(h.Flush())
 			}
 		}
@@ -148,7 +155,7 @@ func (r *rig) liveBlocks() uint64 {
 func TestBlockHeldTwiceByOneFileCountsTwice(t *testing.T) {
 	r, page := newRig(t), random(1, 4096)
 	h := r.createFile("f")
-	r.must(errors.Join(h.Write(page, 0, 0), h.Flush(), h.Write(page, 1<<30, 0), h.Close()))
+	r.must(errors.Join(h.Write(page, 0), h.Flush(), h.Write(page, 1<<30), h.Close()))
 	size := uint64(len(page))
 	_, err := r.SetAttr(h.ino, AttrChange{Size: &size})
 	if r.must(err); r.liveBlocks() != 1 {
@@ -163,7 +170,7 @@ func TestOverwriteLeaksNoBlocks(t *testing.T) {
 	r := newRig(t)
 	h := r.createFile("f")
 	for seed := range byte(3) {
-		r.must(errors.Join(h.Write(random(seed, 9<<20), 0, 0), h.Flush()))
+		r.must(errors.Join(h.Write(random(seed, 9<<20), 0), h.Flush()))
 	}
 	if r.must(h.Close()); r.liveBlocks() != uint64(len(r.blocksOf("f"))) {
 		t.Fatalf("%d blocks are alive for a file of %d", r.liveBlocks(), len(r.blocksOf("f")))
@@ -173,7 +180,7 @@ func TestOverwriteLeaksNoBlocks(t *testing.T) {
 func TestSmallChangeToAHugeFileIsASmallRecord(t *testing.T) {
 	r, rng := newRig(t, manual), rand.New(rand.NewPCG(7, 8))
 	h := r.createFile("image")
-	r.must(h.Write(random(1, 1<<20), 0, 0))
+	r.must(h.Write(random(1, 1<<20), 0))
 	for size := uint64(1 << 20); size < 1<<40; size *= 2 {
 		_, err := h.CopyRange(0, h, size, size)
 		r.must(err)
@@ -181,7 +188,7 @@ func TestSmallChangeToAHugeFileIsASmallRecord(t *testing.T) {
 	for range 200 {
 		page, at := random(2, 4096), rng.Uint64N(1<<40-4096)
 		_, before := r.db.Backlog()
-		r.must(errors.Join(h.Write(page, at, 0), h.Flush()))
+		r.must(errors.Join(h.Write(page, at), h.Flush()))
 		got := make([]byte, len(page))
 		if _, err := h.ReadAt(got, int64(at)); err != nil || !bytes.Equal(got, page) {
 			t.Fatalf("wrong bytes at %d: %v", at, err)
@@ -234,7 +241,7 @@ func TestScatteredOverwritesAreReadOnce(t *testing.T) {
 	r, image := newRig(t, manual), random(1, page*pages)
 	h := r.createFile("image")
 	for _, i := range rand.New(rand.NewPCG(9, 9)).Perm(pages) {
-		r.must(h.Write(image[i*page:][:page], uint64(i*page), 0))
+		r.must(h.Write(image[i*page:][:page], uint64(i*page)))
 	}
 	r.must(errors.Join(h.Close(), r.publish()))
 	shelf := &countingShelf{Shelf: r.shelf}

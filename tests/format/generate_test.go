@@ -136,7 +136,7 @@ func (b builder) write(ino store.Ino, it item) {
 	for _, w := range it.writes { // each closed, or they would be joined
 		h, err := b.OpenForWriting(ino)
 		rig.Must(b.t, err)
-		rig.Must(b.t, errors.Join(h.Write([]byte(w.data), uint64(w.at), 0), h.Close()))
+		rig.Must(b.t, errors.Join(h.Write([]byte(w.data), uint64(w.at)), h.Close()))
 	}
 	_, err := b.SetAttr(ino, store.AttrChange{Size: new(uint64(len(it.Content)))})
 	rig.Must(b.t, err)

@@ -60,7 +60,7 @@ func writeFile(st *store.Store, dir store.Ino, number, blocks int) error {
 	st.Forget(attr.Ino, 1)
 	for b := 0; err == nil && b < blocks; b++ {
 		// Holes between them keep the blocks apart.
-		err = h.Write(binary.LittleEndian.AppendUint64([]byte{1}, uint64(number*blocks+b)), uint64(b+1)<<24, 0)
+		err = h.Write(binary.LittleEndian.AppendUint64([]byte{1}, uint64(number*blocks+b)), uint64(b+1)<<24)
 	}
 	return errors.Join(err, h.Close())
 }
