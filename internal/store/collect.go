@@ -102,6 +102,14 @@ func (s *Store) Collect(ctx context.Context, progress func(done, total uint64)) 
 	}
 	s.collector.running.Lock()
 	defer s.collector.running.Unlock()
+	if s.has(repairName) {
+		return CollectReport{}, errRepairCutShort
+	}
+	return s.collectAll(ctx, progress)
+}
+
+// collectAll is for a caller that holds collector.running.
+func (s *Store) collectAll(ctx context.Context, progress func(done, total uint64)) (CollectReport, error) {
 	c := &collection{Store: s, ctx: ctx, effort: thorough, progress: progress}
 	for _, step := range []func() error{
 		func() error { return s.reap(ctx) }, s.publish, c.run, s.publish,
@@ -127,11 +135,11 @@ func pause(ctx context.Context, d time.Duration) {
 }
 
 func (s *Store) collectInBackground() {
-	if s.kept.Load() > 0 || s.failed() != nil {
-		return
-	}
 	s.collector.running.Lock()
 	defer s.collector.running.Unlock()
+	if s.kept.Load() > 0 || s.failed() != nil || s.has(repairName) {
+		return
+	}
 	c := &collection{Store: s, ctx: s.ctx, effort: gentle}
 	d, err := s.space.look()
 	if err == nil && d.Free < 2*floor(d) {

@@ -15,8 +15,8 @@ import (
 )
 
 // A pack is retired in four steps, and a crash after any leaves the rest to the next
-// collection: its live blocks move; the records that name it go; the journal is
-// flushed; the file goes, and last its own record.
+// collection: its live blocks move; the records that name it go; their new pack is
+// published and the journal flushed; the file goes, and last its own record.
 
 var errBusy = errors.New("a writer is using the pack")
 
@@ -42,11 +42,12 @@ func (c *collection) retire(no cas.PackNo) error {
 	case err != nil:
 		return err
 	}
-	// Only small packs share a flush: the next rewrite may need this one's room.
-	if len(c.emptied) >= 64 || c.emptiedBytes >= tinyStored {
+	// Packs share a flush and a new pack, unless their room is needed.
+	d, err := c.space.look()
+	if err == nil && (len(c.emptied) >= 64 || c.emptiedBytes >= min(minus(d.Free, floor(d))/16+tinyStored, 256<<20)) {
 		return c.removeEmptied()
 	}
-	return nil
+	return err
 }
 
 func (c *collection) evacuate(no cas.PackNo) error {
@@ -267,6 +268,12 @@ func (c *collection) removeEmptied() error {
 	emptied := c.emptied
 	if c.emptied, c.emptiedBytes = nil, 0; len(emptied) == 0 {
 		return nil
+	}
+	// Or else damage to the journal, where the open pack lies, would cost old files.
+	if slices.ContainsFunc(emptied, func(p emptiedPack) bool { return p.Live > 0 }) {
+		if err := c.publish(); err != nil {
+			return err
+		}
 	}
 	if err := c.Sync(); err != nil {
 		return err

@@ -327,3 +327,21 @@ func TestCollectorFreesSpaceOnADiskTooFullForACheckpoint(t *testing.T) {
 	}
 	r.requireContent("kept", random(2, 1<<20))
 }
+
+func TestBlocksThatAreBeingMovedOutliveTheJournal(t *testing.T) {
+	r := newRig(t, manual)
+	r.needPackFiles()
+	r.write("old", random(1, 1<<20))
+	r.write("deleted", random(2, 2<<20))
+	r.collect()
+	r.remove("deleted")
+	r.must(r.reap(t.Context()))
+	r.must((&collection{Store: r.Store, ctx: t.Context(), effort: eager}).run())
+	if r.Activity().MovedBytes == 0 {
+		t.Fatal("nothing was moved")
+	}
+	r.kill()
+	r.lose(journalName)
+	r.repair()
+	r.requireContent("old", random(1, 1<<20))
+}

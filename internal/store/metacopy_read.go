@@ -5,10 +5,10 @@ import (
 	"context"
 	"errors"
 	"io"
+	"iter"
 	"slices"
 
 	"github.com/qssfs/qssfs/cas"
-	"github.com/qssfs/qssfs/internal/codec"
 	"github.com/qssfs/qssfs/meta"
 )
 
@@ -91,42 +91,60 @@ func (s *Store) eachPart(c *shelvedCopy, visit func(*meta.CopyPart) error) error
 	return nil
 }
 
-// patched reads damaged metadata, and fills its gaps from an older copy.
+// patched reads damaged metadata in order of key, and fills its gaps from an older copy.
 type patched struct {
 	meta.Reader
-	s      *Store
-	older  *shelvedCopy
-	gap    func()
-	filled func(key string)
+	older func() (copiedRow, bool) // gives each row once
+	row   copiedRow                // the last that it gave
+
+	gaps  int
+	stale []Ino // that come from the older copy
 }
 
-func (p patched) Scan(from, to string, visit func(string, []byte) bool) error {
-	for from < to {
-		err := p.Reader.Scan(from, to, visit)
-		gap, ok := errors.AsType[*meta.GapError](err)
-		if !ok {
-			return err
-		} else if gap.Keys.To <= from {
-			return codec.Corruptf("%v", err)
-		}
-		p.gap()
-		err = p.s.eachPart(p.older, func(part *meta.CopyPart) error {
+// copiedRow is a row of a copy, or why no more can be read.
+type copiedRow struct {
+	key   string
+	value []byte
+	err   error
+}
+
+func (s *Store) rowsOf(c *shelvedCopy) iter.Seq[copiedRow] {
+	return func(yield func(copiedRow) bool) {
+		err := s.eachPart(c, func(part *meta.CopyPart) error {
 			return part.Each(func(key string, value []byte) error {
-				if key < max(from, gap.Keys.From) || key >= min(to, gap.Keys.To) {
-					return nil
-				}
-				if p.filled(key); !visit(key, value) {
+				if !yield(copiedRow{key: key, value: value}) {
 					return errStop
 				}
 				return nil
 			})
 		})
-		if errors.Is(err, errStop) {
-			return nil
-		} else if err != nil {
+		if err != nil && !errors.Is(err, errStop) {
+			yield(copiedRow{err: err})
+		}
+	}
+}
+
+func (p *patched) Scan(from, to string, visit func(string, []byte) bool) error {
+	for from < to {
+		err := p.Reader.Scan(from, to, visit)
+		gap, ok := errors.AsType[*meta.GapError](err)
+		if !ok {
 			return err
 		}
-		from = gap.Keys.To
+		p.gaps++
+		from = min(gap.Keys.To, to)
+		for more := true; more && p.row.key < from; p.row, more = p.older() {
+			if p.row.err != nil {
+				return p.row.err
+			} else if p.row.key < gap.Keys.From {
+				continue
+			} else if meta.Kind(p.row.key[0]) == meta.KindObject {
+				p.stale = listed(p.stale, keyIno(p.row.key))
+			}
+			if !visit(p.row.key, p.row.value) {
+				return nil
+			}
+		}
 	}
 	return nil
 }

@@ -185,10 +185,12 @@ func (r *repair) run() error {
 	if err := r.writable(); err != nil {
 		return err
 	}
+	r.collector.running.Lock() // keep alone would let it finish removing a pack
+	defer r.collector.running.Unlock()
 	mended, err := r.mend()
 	if err == nil && mended {
 		// This moves what can be read out of damaged packs, and takes a new copy.
-		_, err = r.Collect(r.ctx, nil)
+		_, err = r.collectAll(r.ctx, nil)
 	}
 	if err == nil && mended {
 		r.report.After, err = r.Check(r.ctx, r.progress)
@@ -200,8 +202,6 @@ func (r *repair) run() error {
 }
 
 func (r *repair) mend() (mended bool, err error) {
-	r.collector.running.Lock() // keep alone would let it finish removing a pack
-	defer r.collector.running.Unlock()
 	defer r.keep()()
 	before, err := r.check(r.ctx, r.progress)
 	if err != nil {

@@ -10,7 +10,7 @@ import (
 )
 
 // repairName is the file of a repair's notes. While it is there only a repair opens
-// the store: the collector would take what has lost its records for garbage.
+// the store or collects: the collector would take what has lost its records for garbage.
 const repairName = "repairing"
 
 var errRepairCutShort = codec.Corruptf(`a repair was cut short; run "qssfs check --repair" again`)

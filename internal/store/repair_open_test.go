@@ -206,6 +206,32 @@ func TestDamagedTableCostsOnlyTheRecordsInIt(t *testing.T) {
 	}
 }
 
+func TestRecordsNewerThanADamagedTableAreKept(t *testing.T) {
+	r := newRig(t, manual)
+	for i := range 2000 {
+		r.write(fmt.Sprint(i), random(byte(i), 300))
+	}
+	r.collect()
+	for i := range 2000 {
+		if i%2 == 0 {
+			_, err := r.SetAttr(r.stat(fmt.Sprint(i)).Ino, AttrChange{Size: new(uint64(1))})
+			r.must(err)
+		}
+	}
+	tables, _ := r.filesBelow(dbName)
+	r.must(r.checkpoint())
+	r.kill()
+	for path, size := range tables {
+		if filepath.Ext(path) == ".sst" {
+			r.flip(path, size/2)
+		}
+	}
+	r.requireRepair()
+	for i := range 2000 {
+		r.requireContent(fmt.Sprint(i), random(byte(i), 300)[:1+i%2*299])
+	}
+}
+
 func TestDamagedJournalKeepsWhatCanBeReplayed(t *testing.T) {
 	r := newRig(t, manual)
 	r.write("early", text(1, 5000))

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"iter"
 	"time"
 
 	"github.com/qssfs/qssfs/cas"
@@ -24,28 +25,30 @@ func (r *closedRepair) copyWhatCanBeRead() error {
 	if err != nil {
 		return err
 	}
-	taken, gaps, olderTaken := time.Now().UnixNano(), 0, int64(0)
+	taken, olderTaken := time.Now().UnixNano(), int64(0)
 	if older != nil {
 		taken, olderTaken = max(taken, older.Taken+1), older.Taken
 	}
-	var stale []string
-	_, err = r.writeCopy(r.ctx, taken, func(snapshot meta.Reader) meta.Reader {
-		return patched{snapshot, r.Store, older, func() { gaps++ }, func(key string) {
-			if meta.Kind(key[0]) == meta.KindObject && len(stale) < maxListed {
-				stale = append(stale, fmt.Sprintf("inode %d is as it was in the copy", keyIno(key)))
-			}
-		}}
-	})
+	next, stop := iter.Pull(r.rowsOf(older))
+	defer stop()
+	p := &patched{older: next}
+	if err := r.checkpoint(); err != nil { // a gap would hide what the overlay has in it
+		return err
+	}
+	_, err = r.writeCopy(r.ctx, taken, func(snapshot meta.Reader) meta.Reader { p.Reader = snapshot; return p })
 	if errors.Is(err, codec.ErrCorrupt) {
 		return nil // the last copy it is
 	} else if err != nil {
 		return err
 	}
 	r.notes.rebuilding = true
-	if upkeep, err := loadUpkeep(current{r.db}); gaps > 0 && (err != nil || upkeep.Outdated != 0 || upkeep.Copied != olderTaken) {
-		loss := fmt.Sprintf("%d ranges of the metadata could not be read, and only they went back to the last copy", gaps)
+	if upkeep, err := loadUpkeep(current{r.db}); p.gaps > 0 && (err != nil || upkeep.Outdated != 0 || upkeep.Copied != olderTaken) {
+		loss := fmt.Sprintf("%d ranges of the metadata could not be read, and only they went back to the last copy", p.gaps)
 		r.notes.wentBack, r.notes.wentBackTo, r.notes.salvageFrom = true, olderTaken, 1
-		r.notes.losses = append(append(r.notes.losses, loss), stale...)
+		r.notes.losses = append(r.notes.losses, loss)
+		for _, ino := range p.stale {
+			r.notes.losses = append(r.notes.losses, fmt.Sprintf("inode %d is as it was in the copy", ino))
+		}
 	}
 	return r.saveNotes()
 }

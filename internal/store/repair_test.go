@@ -1,6 +1,8 @@
 package store
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -171,4 +173,28 @@ func TestFileWithALostPieceGivesEIOAndCanBeDeleted(t *testing.T) {
 	r.remove("d/e/big")
 	r.collect()
 	r.damaged = false
+}
+
+func TestNothingIsCollectedAfterALiveRepairWasCutShort(t *testing.T) {
+	r := newRig(t, manual)
+	r.write("lost", random(1, 1<<20))
+	r.must(r.publish())
+	key, _ := r.firstBlock("lost")
+	r.tamperInode("lost", nil)
+	_, err := r.Repair(between{t.Context(), func() error {
+		if p, _ := r.packInfo(1); p.Live == 0 {
+			return context.Canceled
+		}
+		return nil
+	}}, nil)
+	if !errors.Is(err, context.Canceled) {
+		t.Fatalf("the repair ended with %v", err)
+	}
+	r.collectInBackground()
+	if _, err := r.Collect(t.Context(), nil); !errors.Is(err, errRepairCutShort) {
+		t.Errorf("a collection ended with %v", err)
+	}
+	r.must(meta.Require(current{r.db}, key, new(meta.Block)))
+	r.repair()
+	r.requireContent("lost+found/pack-1", random(1, 1<<20))
 }

@@ -22,6 +22,7 @@ type adoption struct {
 	// These belong to operations, which take turns.
 	root   Ino // zero when no adoption is under way
 	visits []adoptionVisit
+	linked bool // a file with several names was tagged
 }
 
 // adoptionVisit is the entries of a directory with positions in (after, before).
@@ -48,8 +49,9 @@ func (s *Store) adopt(ctx context.Context, bucket string) (Ino, error) {
 		return 0, err
 	}
 	pace := pacer{s: s}
-	defer func() { _ = s.db.Update(func(*meta.Tx) error { a.root, a.visits = 0, nil; return nil }, nil) }()
+	defer func() { _ = s.db.Update(func(*meta.Tx) error { a.root, a.visits, a.linked = 0, nil, false; return nil }, nil) }()
 	step := func(t *txn) error { return t.startAdoption(info.Root, bucket) }
+	linked := false
 	for done := false; !done; step = (*txn).adoptSome {
 		if err := ctx.Err(); err != nil {
 			return 0, err
@@ -57,12 +59,23 @@ func (s *Store) adopt(ctx context.Context, bucket string) (Ino, error) {
 		if err := s.space.claim(descentPage * operationBytes / 4); err != nil {
 			return 0, err
 		}
-		if err := s.commit(step, func(*txn) { done = a.root == 0 }); err != nil {
+		if err := s.commit(step, func(*txn) { done, linked = len(a.visits) == 0, a.linked }); err != nil {
 			return 0, err
 		}
 		pace.step()
 	}
-	return info.Root, nil
+	if linked { // it may have left before it was tagged, and none can now
+		if err := s.refuseOutsideLinks(ctx, bucket); err != nil {
+			return 0, err
+		}
+	}
+	return info.Root, s.update(func(t *txn) error {
+		r, err := t.realm(info.Root)
+		if err == nil {
+			r.Policy, r.changed = r.Policy&^meta.Adopting, true
+		}
+		return err
+	})
 }
 
 // refuseOutsideLinks refuses a bucket that shares an inode with the world outside it:
@@ -119,7 +132,7 @@ func (t *txn) startAdoption(rootIno Ino, bucket string) error {
 	return err
 }
 
-// adoptSome is one step. The last ends the adoption.
+// adoptSome is one step.
 func (t *txn) adoptSome() error {
 	a := &t.s.adoption
 	for budget := descentPage; budget > 0 && len(a.visits) > 0; budget-- {
@@ -149,14 +162,7 @@ func (t *txn) adoptSome() error {
 		}
 		budget -= len(page)
 	}
-	if len(a.visits) > 0 {
-		return nil
-	}
-	r, err := t.realm(a.root)
-	if a.root = 0; err == nil {
-		r.Policy, r.changed = r.Policy&^meta.Adopting, true
-	}
-	return err
+	return nil
 }
 
 // adoptNode tags an inode that has a name in a realm, and sees to a directory's entries.
@@ -166,6 +172,8 @@ func (t *txn) adoptNode(n *node, root Ino) {
 	}
 	if a := &t.s.adoption; a.root == root && n.IsDir() && n.Size > 0 {
 		a.visits = append(a.visits, adoptionVisit{dir: n.ino, before: n.Serial})
+	} else if a.root == root && max(n.Nlink, n.before.Nlink) > 1 {
+		a.linked = true
 	}
 }
 

@@ -140,6 +140,21 @@ func TestBucketWithAnOutsideLinkTakesNoRules(t *testing.T) {
 	r.requireAdopted("b")
 }
 
+func TestLinkThatLeavesABucketDuringItsAdoptionIsRefusedToo(t *testing.T) {
+	r, linked := newRig(t, manual), false
+	r.plant("b", 3)
+	r.refused(syscall.EXDEV, r.SetRules(between{t.Context(), func() error {
+		if r.adoption.root != 0 && !linked {
+			linked = true
+			r.must(r.hardLink("b/z/2", "outside"))
+		}
+		return nil
+	}}, "b", func(rules *Rules) { rules.Locked = true }))
+	r.remove("outside")
+	r.rule("b", Rules{Public: true})
+	r.requireAdopted("b")
+}
+
 // between is a context that runs a function whenever a job looks at it.
 type between struct {
 	context.Context
