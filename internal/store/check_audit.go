@@ -55,22 +55,28 @@ func audit[K comparable](walk func(add func(K, int64)) error, found func(key K, 
 	return err
 }
 
-// inTurn returns the first error of steps, and runs none after it.
-func inTurn(steps ...func() error) error {
-	for _, step := range steps {
-		if err := step(); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// all returns the step that visits every record of a kind.
-func all[T any, R record[T]](c *checker, kind meta.Kind, visit func(key string, rec *T)) func() error {
+// every returns the step that visits every record of a kind.
+func every[T any, R record[T]](c *checker, kind meta.Kind, visit func(key string, rec *T)) func() error {
 	return func() error {
 		return scan[T, R](c.ctx, c.r, meta.All(kind), func(key string, rec *T) error {
 			visit(key, rec)
 			return nil
 		})
 	}
+}
+
+// one counts a fact that holds.
+func one(so bool) int64 {
+	if so {
+		return 1
+	}
+	return 0
+}
+
+// remember adds to a memo that only saves time, and so may forget.
+func remember[K comparable, V any](memo map[K]V, key K, value V) {
+	if len(memo) >= auditKeys/4 {
+		clear(memo)
+	}
+	memo[key] = value
 }

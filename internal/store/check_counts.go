@@ -21,9 +21,9 @@ func (c *checker) eachExtent(visit func(*meta.Extent), piece func(meta.PieceNo, 
 		}
 	}
 	return inTurn(
-		all(c, meta.KindObject, func(_ string, o *meta.Object) { tree(&o.Tree) }),
-		all(c, meta.KindPart, func(_ string, p *meta.Part) { tree(&p.Tree) }),
-		all(c, meta.KindPiece, func(key string, p *meta.Piece) {
+		every(c, meta.KindObject, func(_ string, o *meta.Object) { tree(&o.Tree) }),
+		every(c, meta.KindPart, func(_ string, p *meta.Part) { tree(&p.Tree) }),
+		every(c, meta.KindPiece, func(key string, p *meta.Piece) {
 			if tree(&p.Tree); piece != nil {
 				piece(meta.KeyNumber[meta.PieceNo](key), p)
 			}
@@ -58,7 +58,7 @@ func (c *checker) pieceCounts() error {
 				add(fact{no: no, shape: extentOf(no, p)}, -int64(p.Refs))
 				add(fact{no: no, dead: true}, -one(p.Refs == 0))
 			})
-		}, all(c, meta.KindDeadPiece, func(key string, _ *meta.Marker) {
+		}, every(c, meta.KindDeadPiece, func(key string, _ *meta.Marker) {
 			add(fact{no: meta.KeyNumber[meta.PieceNo](key), dead: true}, 1)
 		}))
 	}, func(f fact, short int64) error {
@@ -98,7 +98,7 @@ func (c *checker) blockCounts() error {
 					add(e.Block, 1)
 				}
 			}, nil)
-		}, all(c, meta.KindBlock, func(key string, b *meta.Block) { add(meta.KeyBlock(key), -int64(b.Refs)) }))
+		}, every(c, meta.KindBlock, func(key string, b *meta.Block) { add(meta.KeyBlock(key), -int64(b.Refs)) }))
 	}, func(id cas.BlockID, short int64) error {
 		if wrong++; c.repair == nil && wrong > maxListed { // the rest would take many walks to find
 			c.locked(func() { c.badTrees = true })
@@ -123,7 +123,7 @@ func (c *checker) blockCounts() error {
 // packTallies checks what each pack's tally says of the blocks in it.
 func (c *checker) packTallies() error {
 	live := map[cas.PackNo]uint64{}
-	err := all(c, meta.KindBlock, func(_ string, b *meta.Block) { live[b.Place.Pack] += b.Size * uint64(one(b.Refs > 0)) })()
+	err := every(c, meta.KindBlock, func(_ string, b *meta.Block) { live[b.Place.Pack] += b.Size * uint64(one(b.Refs > 0)) })()
 	compare := func(no cas.PackNo, use *meta.PackUse, exists bool) error {
 		was := use.Live
 		use.Live = live[no]
@@ -151,11 +151,11 @@ func (c *checker) sums() error {
 	var packs meta.PackTotals
 	var damaged uint64
 	realms, counted := map[Ino]*meta.Bucket{}, map[Ino]*meta.Bucket{}
-	err := inTurn(all(c, meta.KindBucket, func(key string, b *meta.Bucket) {
+	err := inTurn(every(c, meta.KindBucket, func(key string, b *meta.Bucket) {
 		recount := *b
 		recount.Files, recount.Bytes = 0, 0
 		realms[keyIno(key)], counted[keyIno(key)] = b, &recount
-	}), all(c, meta.KindObject, func(key string, o *meta.Object) {
+	}), every(c, meta.KindObject, func(key string, o *meta.Object) {
 		totals.NextIno = keyIno(key) + 1
 		if totals.Inodes++; !o.IsRegular() || o.Nlink == 0 {
 			return
@@ -170,9 +170,9 @@ func (c *checker) sums() error {
 			totals.Files, totals.Bytes = totals.Files+o.Nlink, totals.Bytes+o.Size
 		}
 		totals.DataBytes, totals.InlineBytes = totals.DataBytes+o.DataBytes(), totals.InlineBytes+uint64(len(o.Data))
-	}), all(c, meta.KindPiece, func(key string, _ *meta.Piece) {
+	}), every(c, meta.KindPiece, func(key string, _ *meta.Piece) {
 		totals.NextPiece = meta.KeyNumber[meta.PieceNo](key) + 1
-	}), all(c, meta.KindBlock, func(_ string, b *meta.Block) {
+	}), every(c, meta.KindBlock, func(_ string, b *meta.Block) {
 		if b.Refs > 0 {
 			totals.Blocks, totals.BlockBytes = totals.Blocks+1, totals.BlockBytes+b.Size
 		}
@@ -216,8 +216,8 @@ func (c *checker) compareTotals(is meta.Totals) error {
 }
 
 func (c *checker) comparePacks(is meta.PackTotals, damaged uint64) error {
-	var said meta.PackTotals
-	if err := meta.Require(c.r, meta.PackTotalsKey, &said); err != nil {
+	said, err := loadPackTotals(c.r)
+	if err != nil {
 		return err
 	}
 	if is.Last = max(is.Last, said.Last); is != said {

@@ -51,14 +51,6 @@ func (c *checker) hashes() error {
 	})
 }
 
-// remember adds to a memo that only saves time, and so may forget.
-func remember[K comparable, V any](memo map[K]V, key K, value V) {
-	if len(memo) >= auditKeys/4 {
-		clear(memo)
-	}
-	memo[key] = value
-}
-
 func (c *checker) md5(inline []byte, root meta.Extents) (cas.ContentHash, error) {
 	hash := md5.New()
 	hash.Write(inline)
@@ -123,7 +115,7 @@ func (c *checker) nameFiles() error {
 	}
 	paths := c.paths()
 	defer func() { slices.Sort(c.report.DamagedFiles) }()
-	return errors.Join(err, all(c, meta.KindEntry, func(key string, e *meta.Entry) {
+	return errors.Join(err, every(c, meta.KindEntry, func(key string, e *meta.Entry) {
 		if c.unreadable && !c.badInodes[e.Ino] {
 			if _, err := meta.Load(c.r, objectKey(e.Ino), new(meta.Object)); errors.Is(err, codec.ErrCorrupt) {
 				c.badInodes[e.Ino] = true

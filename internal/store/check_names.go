@@ -7,8 +7,6 @@ import (
 	"github.com/qssfs/qssfs/meta"
 )
 
-func keyIno(key string) Ino { return meta.KeyNumber[Ino](key) }
-
 // listings checks that each name has both of its records.
 func (c *checker) listings() error {
 	type name struct {
@@ -16,9 +14,9 @@ func (c *checker) listings() error {
 		DirEntry
 	}
 	return audit(func(add func(name, int64)) error {
-		return inTurn(all(c, meta.KindEntry, func(key string, e *meta.Entry) {
+		return inTurn(every(c, meta.KindEntry, func(key string, e *meta.Entry) {
 			add(name{keyIno(key), DirEntry{meta.Listing{Ino: e.Ino, Type: e.Type, Name: meta.KeyName(key)}, e.Position}}, +1)
-		}), all(c, meta.KindListing, func(key string, l *meta.Listing) {
+		}), every(c, meta.KindListing, func(key string, l *meta.Listing) {
 			add(name{keyIno(key), DirEntry{*l, meta.KeySecond(key)}}, -1)
 		}))
 	}, func(n name, sum int64) error {
@@ -149,28 +147,21 @@ const (
 	factOrphan  = "place on the list of deleted files"
 )
 
-func one(so bool) int64 {
-	if so {
-		return 1
-	}
-	return 0
-}
-
 // inodes checks what each inode says of other records.
 func (c *checker) inodes() error {
 	return audit(func(add func(inodeFact, int64)) error {
 		for _, ino := range []Ino{Root, snapshotsIno, uploadsIno} {
 			add(inodeFact{ino, factLinks}, 1)
 		}
-		return inTurn(all(c, meta.KindEntry, func(key string, e *meta.Entry) {
+		return inTurn(every(c, meta.KindEntry, func(key string, e *meta.Entry) {
 			add(inodeFact{e.Ino, factLinks}, 1)
 			add(inodeFact{keyIno(key), factEntries}, 1)
 			add(inodeFact{keyIno(key), factSubdirs}, one(e.Type == syscall.S_IFDIR))
-		}), all(c, meta.KindXattr, func(key string, x *meta.Xattr) {
+		}), every(c, meta.KindXattr, func(key string, x *meta.Xattr) {
 			add(inodeFact{keyIno(key), factXattrs}, int64(meta.XattrCost(meta.KeyName(key), x.Value)))
-		}), all(c, meta.KindOrphan, func(key string, _ *meta.Marker) {
+		}), every(c, meta.KindOrphan, func(key string, _ *meta.Marker) {
 			add(inodeFact{keyIno(key), factOrphan}, 1)
-		}), all(c, meta.KindObject, func(key string, o *meta.Object) {
+		}), every(c, meta.KindObject, func(key string, o *meta.Object) {
 			ino := keyIno(key)
 			add(inodeFact{ino, factLinks}, -int64(o.Nlink))
 			add(inodeFact{ino, factXattrs}, -int64(o.XattrBytes))

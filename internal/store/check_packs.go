@@ -223,8 +223,3 @@ func (c *checker) spares() error {
 	}
 	return err
 }
-
-// verifySpare checks a pack against its name alone.
-func (s *Store) verifySpare(id cas.Digest) error {
-	return cas.Verify(cas.Origin(s.shelf), &cas.Pack{Digest: id, Size: tinyStored - 1}, nil, s.width)
-}

@@ -1,7 +1,11 @@
 package store
 
 import (
+	"context"
+	"errors"
 	"time"
+
+	"github.com/qssfs/qssfs/internal/disk"
 )
 
 // chore is background work that runs a while after it is asked for, and otherwise
@@ -93,4 +97,28 @@ func (s *Store) startChores() {
 	c.collect.kick()
 	c.copy.kick()
 	c.scrub.kick()
+}
+
+// inTurn returns the first error of steps, and runs none after it.
+func inTurn(steps ...func() error) error {
+	for _, step := range steps {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func pause(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}
+
+// complain logs a failure in the background, unless it is explained elsewhere.
+func (s *Store) complain(what string, err error) {
+	if err != nil && s.ctx.Err() == nil && !errors.Is(err, errKept) && !disk.IsFull(err) && s.failed() == nil {
+		s.log.Error(what, "cause", err)
+	}
 }

@@ -37,7 +37,6 @@ type treeCopy struct {
 	links          *inodeMap // from source to copy
 	pending        []copyItem
 	records, bytes int // of pending
-	pace           pacer
 }
 
 type copyItem struct {
@@ -54,7 +53,7 @@ type xattr struct {
 }
 
 func (c *treeCopy) run(ctx context.Context, top named) error {
-	c.links, c.pace = c.s.newInodeMap(), pacer{s: c.s}
+	c.links = c.s.newInodeMap()
 	defer c.links.close()
 	root, err := c.add(nil, top)
 	if err == nil {
@@ -118,7 +117,7 @@ func (c *treeCopy) step() error {
 	if c.progress != nil {
 		c.progress(c.Copied)
 	}
-	c.pace.step()
+	c.s.giveWay()
 	return nil
 }
 

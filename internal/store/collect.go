@@ -127,13 +127,6 @@ func (s *Store) collectAll(ctx context.Context, progress func(done, total uint64
 	return c.report, s.Sync()
 }
 
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-}
-
 func (s *Store) collectInBackground() {
 	s.collector.running.Lock()
 	defer s.collector.running.Unlock()
@@ -152,13 +145,6 @@ func (s *Store) collectInBackground() {
 		_ = s.publish() // the open pack may be dead too; fail has heard of any error
 	}
 	s.complain("cannot collect garbage", errors.Join(err, c.run()))
-}
-
-// complain logs a failure in the background, unless it is explained elsewhere.
-func (s *Store) complain(what string, err error) {
-	if err != nil && s.ctx.Err() == nil && !errors.Is(err, errKept) && !disk.IsFull(err) && s.failed() == nil {
-		s.log.Error(what, "cause", err)
-	}
 }
 
 // collection is one round of the collector.

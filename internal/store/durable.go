@@ -1,6 +1,8 @@
 package store
 
 import (
+	"runtime"
+
 	"github.com/qssfs/qssfs/cas"
 	"github.com/qssfs/qssfs/internal/disk"
 	"github.com/qssfs/qssfs/meta"
@@ -67,12 +69,21 @@ func (s *Store) checkpoint() error {
 	return s.fail(err)
 }
 
-// keepUp follows each operation: it starts a checkpoint when one is due, and waits
-// for it when it is overdue.
-func (s *Store) keepUp() {
+// keepUp follows each operation.
+func (s *Store) keepUp() { s.keepWithin(2 * checkpointOverlay) }
+
+// giveWay follows each operation of a long job. It holds the job back early, so that
+// the backlog never reaches the size at which every writer has to wait.
+func (s *Store) giveWay() {
+	runtime.Gosched() // let the operations that waited go first
+	s.keepWithin(checkpointOverlay * 3 / 2)
+}
+
+// keepWithin starts a checkpoint when one is due, and waits for it when it is overdue.
+func (s *Store) keepWithin(overdue int) {
 	overlay, journal := s.db.Backlog()
 	switch {
-	case overlay >= 2*checkpointOverlay || journal >= 3*checkpointJournal:
+	case overlay >= overdue || journal >= 3*checkpointJournal:
 		_ = s.checkpoint() // fail has taken note, and the operation itself is committed
 	case overlay >= checkpointOverlay || journal >= checkpointJournal:
 		s.chores.checkpoint.kick()

@@ -259,19 +259,19 @@ func (s *Store) admit(backend meta.Backend, state *meta.State, mark *meta.Mark) 
 
 // checkLabel refuses a shelf that is not this store's, and labels a new one.
 func (s *Store) checkLabel() error {
-	label := cas.Label(s.db.Store(), s.width)
+	label := s.label()
 	digest := cas.DigestOf(label)
 	if _, err := cas.Origin(s.shelf).ReadAt(digest, make([]byte, 1), 0); errors.Is(err, outage.ErrUnavailable) {
 		return err
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return nil // whatever else is wrong with it is for check to find
 	}
-	var totals meta.PackTotals
-	if err := s.db.View(func(r meta.Reader) error { return meta.Require(r, meta.PackTotalsKey, &totals) }); err != nil {
+	totals, err := loadPackTotals(current{s.db})
+	if err != nil {
 		return err
 	}
 	errOurs, foreign := errors.New("found a pack of ours"), false
-	err := s.shelf.List(func(id cas.Digest, size int64) error {
+	err = s.shelf.List(func(id cas.Digest, size int64) error {
 		toc, err := cas.ReadTOC(cas.Shelved{Shelf: s.shelf, Digest: id}, size)
 		if err == nil && toc.Store == s.db.Store() {
 			return errOurs

@@ -36,6 +36,11 @@ func loadPack(r meta.Reader, no cas.PackNo) (p packInfo, err error) {
 
 func (s *Store) packInfo(no cas.PackNo) (packInfo, error) { return loadPack(current{s.db}, no) }
 
+func loadPackTotals(r meta.Reader) (totals meta.PackTotals, err error) {
+	err = meta.Require(r, meta.PackTotalsKey, &totals)
+	return totals, err
+}
+
 var packRecords = meta.All(meta.KindPack).After(meta.PackTotalsKey)
 
 // eachPack visits the packs that have a record, and then those that have only a PackUse.
@@ -218,4 +223,10 @@ func (s *Store) strays(ctx context.Context, r meta.Reader) (strays []cas.Pack, e
 
 func (s *Store) readTOC(p cas.Pack) (*cas.TOC, error) {
 	return cas.ReadTOC(cas.Shelved{Shelf: cas.Origin(s.shelf), Digest: p.Digest}, int64(p.Size))
+}
+
+// verifySpare checks a pack against its name alone.
+func (s *Store) verifySpare(id cas.Digest) error {
+	const buffer = 1 << 20 // which is all that Verify takes from the size
+	return cas.Verify(cas.Origin(s.shelf), &cas.Pack{Digest: id, Size: buffer}, nil, s.width)
 }

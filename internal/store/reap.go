@@ -46,9 +46,7 @@ func (s *Store) reclaim(ctx context.Context, step func(*txn) error) error {
 }
 
 func (s *Store) reapInBackground() {
-	if err := s.reap(s.ctx); err != nil && s.ctx.Err() == nil && !errors.Is(err, errKept) && s.failed() == nil {
-		s.log.Error("cannot take deleted files apart", "cause", err)
-	}
+	s.complain("cannot take deleted files apart", s.reap(s.ctx))
 }
 
 // reapBriefly does not hold up a close for long: the next mount goes on.
@@ -68,8 +66,8 @@ func (s *Store) reap(ctx context.Context) error {
 		return ctx.Err()
 	}
 	for {
-		inodes, err := sweep(s, meta.KindOrphan, reapInodes, func(orphans []Ino) (int, error) { return s.reapOrphans(ctx, orphans) })
-		pieces, pieceErr := sweep(s, meta.KindDeadPiece, reapPieces, func(dead []meta.PieceNo) (int, error) {
+		inodes, err := inPages(s, meta.KindOrphan, reapInodes, func(orphans []Ino) (int, error) { return s.reapOrphans(ctx, orphans) })
+		pieces, pieceErr := inPages(s, meta.KindDeadPiece, reapPieces, func(dead []meta.PieceNo) (int, error) {
 			return len(dead), s.reclaim(ctx, func(t *txn) error { return t.reapPieces(dead) })
 		})
 		if err = errors.Join(err, pieceErr); err != nil || inodes+pieces == 0 {
@@ -78,9 +76,9 @@ func (s *Store) reap(ctx context.Context) error {
 	}
 }
 
-// sweep hands the numbers of the keys of a kind to take, a page at a time, and sums
+// inPages hands the numbers of the keys of a kind to take, a page at a time, and sums
 // what that returns.
-func sweep[N ~uint64](s *Store, kind meta.Kind, pageSize int, take func([]N) (int, error)) (taken int, err error) {
+func inPages[N ~uint64](s *Store, kind meta.Kind, pageSize int, take func([]N) (int, error)) (taken int, err error) {
 	for keys := meta.All(kind); ; {
 		var page []N
 		err := s.db.View(func(r meta.Reader) error {

@@ -46,8 +46,8 @@ func (s *Store) recover(mark *meta.Mark) (err error) {
 }
 
 func (s *Store) startPacks() error {
-	var totals meta.PackTotals
-	if err := s.db.View(func(r meta.Reader) error { return meta.Require(r, meta.PackTotalsKey, &totals) }); err != nil {
+	totals, err := loadPackTotals(current{s.db})
+	if err != nil {
 		return err
 	}
 	s.packer = cas.NewPacker(cas.PackerOptions{

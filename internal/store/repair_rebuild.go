@@ -124,8 +124,8 @@ func (r *closedRepair) restore(id cas.StoreID, from *shelvedCopy) error {
 	return meta.WriteMark(r.journalDir, *state.Mark())
 }
 
-func (r *closedRepair) adoptAndRun() error {
-	err := inTurn(r.adoptStrays, r.skipNumbers, r.Sync, r.reopen) // so that new packs follow the adopted
+func (r *closedRepair) recordAndRun() error {
+	err := inTurn(r.recordStrays, r.skipNumbers, r.Sync, r.reopen) // so that new packs follow those
 	if errors.Is(err, codec.ErrCorrupt) && r.packer != nil {
 		return ErrNeedsUnmount
 	} else if err != nil {
@@ -134,11 +134,11 @@ func (r *closedRepair) adoptAndRun() error {
 	return r.run()
 }
 
-// adoptStrays records the packs that the metadata does not know. One whose number is
+// recordStrays records the packs that the metadata does not know. One whose number is
 // taken gets a new one.
-func (r *closedRepair) adoptStrays() error {
-	var totals meta.PackTotals
-	if err := meta.Require(current{r.db}, meta.PackTotalsKey, &totals); err != nil {
+func (r *closedRepair) recordStrays() error {
+	totals, err := loadPackTotals(current{r.db})
+	if err != nil {
 		return err
 	}
 	if r.notes.wentBack && r.notes.salvageFrom == 0 {
@@ -152,7 +152,7 @@ func (r *closedRepair) adoptStrays() error {
 		var left []cas.Pack
 		for i := 0; err == nil && i < len(strays); i++ {
 			var taken bool
-			if taken, err = r.adoptStray(strays[i], renumber); taken {
+			if taken, err = r.recordStray(strays[i], renumber); taken {
 				left = append(left, strays[i])
 			}
 		}
@@ -161,7 +161,7 @@ func (r *closedRepair) adoptStrays() error {
 	return err
 }
 
-func (r *closedRepair) adoptStray(stray cas.Pack, renumber bool) (taken bool, err error) {
+func (r *closedRepair) recordStray(stray cas.Pack, renumber bool) (taken bool, err error) {
 	toc, err := r.readTOC(stray)
 	if cas.IsDamage(err) {
 		return false, nil
@@ -171,8 +171,8 @@ func (r *closedRepair) adoptStray(stray cas.Pack, renumber bool) (taken bool, er
 	no := toc.No
 	stray.Frames = toc.Frames
 	err = r.update(func(t *txn) error {
-		var totals meta.PackTotals
-		if err := meta.Require(t, meta.PackTotalsKey, &totals); err != nil {
+		totals, err := loadPackTotals(t)
+		if err != nil {
 			return err
 		} else if renumber {
 			no = totals.Last + 1
@@ -195,8 +195,7 @@ func (r *closedRepair) skipNumbers() error {
 		return nil
 	}
 	return r.update(func(t *txn) error {
-		var packs meta.PackTotals
-		err := meta.Require(t, meta.PackTotalsKey, &packs)
+		packs, err := loadPackTotals(t)
 		t.totals.NextIno, t.totals.NextPiece, packs.Last = t.totals.NextIno+leap, t.totals.NextPiece+leap, packs.Last+leap
 		t.Put(meta.PackTotalsKey, &packs)
 		return err

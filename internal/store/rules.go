@@ -77,10 +77,8 @@ func (s *Store) SetRules(ctx context.Context, bucket string, change func(*Rules)
 	}
 	return s.stilled(func() error {
 		return s.update(func(t *txn) error {
-			if now, err := findBucket(t, bucket); err != nil {
+			if err := t.stillBucket(bucket, root); err != nil {
 				return err
-			} else if now != root {
-				return refuse(syscall.ESTALE, "bucket %q was replaced meanwhile", bucket)
 			}
 			r, err := t.realm(root)
 			if err != nil {
@@ -97,4 +95,12 @@ func (s *Store) SetRules(ctx context.Context, bucket string, change func(*Rules)
 			return nil
 		})
 	})
+}
+
+func (t *txn) stillBucket(name string, root Ino) error {
+	now, err := findBucket(t, name)
+	if err == nil && now != root {
+		return refuse(syscall.ESTALE, "bucket %q was replaced meanwhile", name)
+	}
+	return err
 }

@@ -48,8 +48,9 @@ func (s *Store) adopt(ctx context.Context, bucket string) (Ino, error) {
 	if err := s.refuseOutsideLinks(ctx, bucket); err != nil {
 		return 0, err
 	}
-	pace := pacer{s: s}
-	defer func() { _ = s.db.Update(func(*meta.Tx) error { a.root, a.visits, a.linked = 0, nil, false; return nil }, nil) }()
+	defer func() {
+		_ = s.db.Update(func(*meta.Tx) error { a.root, a.visits, a.linked = 0, nil, false; return nil }, nil)
+	}()
 	step := func(t *txn) error { return t.startAdoption(info.Root, bucket) }
 	linked := false
 	for done := false; !done; step = (*txn).adoptSome {
@@ -62,7 +63,7 @@ func (s *Store) adopt(ctx context.Context, bucket string) (Ino, error) {
 		if err := s.commit(step, func(*txn) { done, linked = len(a.visits) == 0, a.linked }); err != nil {
 			return 0, err
 		}
-		pace.step()
+		s.giveWay()
 	}
 	if linked { // it may have left before it was tagged, and none can now
 		if err := s.refuseOutsideLinks(ctx, bucket); err != nil {
@@ -116,10 +117,8 @@ func (s *Store) refuseOutsideLinks(ctx context.Context, bucket string) error {
 }
 
 func (t *txn) startAdoption(rootIno Ino, bucket string) error {
-	if now, err := findBucket(t, bucket); err != nil {
+	if err := t.stillBucket(bucket, rootIno); err != nil {
 		return err
-	} else if now != rootIno {
-		return refuse(syscall.ESTALE, "bucket %q was replaced meanwhile", bucket)
 	}
 	root, err := t.edit(rootIno)
 	if err == nil && root.Realm == 0 {

@@ -14,6 +14,8 @@ type record[T any] interface {
 	codec.Record
 }
 
+func keyIno(key string) Ino { return meta.KeyNumber[Ino](key) }
+
 // current is a Reader for long work that needs no snapshot. Each call sees the
 // state of its own moment, and a Scan's visit may call the store.
 type current struct{ db *meta.DB }
