@@ -163,16 +163,14 @@ func (s *Store) Parts(u Upload, after, limit int) (parts []Part, err error) {
 		if err != nil {
 			return err
 		}
-		err = meta.Each(r, meta.Under(meta.KindPart, n.ino).After(partKey(n.ino, after)), func(_ string, part *meta.Part) bool {
-			parts = append(parts, Part{Part: *part})
+		xattrs := map[string][]byte{}
+		if err := eachXattr(r, n.ino, &n.Object, func(name string, value []byte) { xattrs[name] = value }); err != nil {
+			return err
+		}
+		return meta.Each(r, meta.Under(meta.KindPart, n.ino).After(partKey(n.ino, after)), func(_ string, part *meta.Part) bool {
+			parts = append(parts, Part{*part, string(xattrs[checksumsXattr(part.Number)])})
 			return len(parts) < limit
 		})
-		for i := 0; err == nil && i < len(parts); i++ {
-			var checksums []byte
-			checksums, _, err = loadXattr(r, n.ino, &n.Object, checksumsXattr(parts[i].Number))
-			parts[i].Checksums = string(checksums)
-		}
-		return err
 	})
 	return parts, err
 }
