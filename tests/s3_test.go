@@ -132,6 +132,7 @@ func TestS3ServesRclone(t *testing.T) {
 		rclone purge q:bkt
 		mkdir "$MNT"/other/$'Latin-1 \xe9'
 		echo odd >"$MNT"/other/$'Latin-1 \xe9/\xff'
+		[[ $(rclone sync q:other back 2>&1) == *"rclone needs --s3-encoding"* ]]
 		rclone sync --s3-encoding Slash,Dot q:other back
 		diff -r back "$MNT/other"
 		[[ $(ls "$MNT") == other ]]`)

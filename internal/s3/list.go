@@ -3,8 +3,10 @@ package s3
 import (
 	"cmp"
 	"encoding/base64"
+	"encoding/hex"
 	"encoding/xml"
 	"net/http"
+	"regexp"
 	"unicode/utf8"
 
 	"github.com/qssfs/qssfs/internal/store"
@@ -105,7 +107,30 @@ func (c *call) objectsAfter(after string, of *owner) (l objectListing, err error
 		}
 		return added
 	})
+	if err == nil && l.count == 0 && after == "" && l.limit > 0 {
+		err = c.refuseRespelled(l.query.Prefix)
+	}
 	return l, err
+}
+
+// respelledByte is how rclone, by default, sends back a listed byte that is not UTF-8.
+var respelledByte = regexp.MustCompile("\u201b[89A-F][0-9A-F]")
+
+// refuseRespelled keeps rclone from taking a directory with such a name for empty, and
+// so from syncing without it.
+func (c *call) refuseRespelled(prefix string) (refused error) {
+	meant := respelledByte.ReplaceAllStringFunc(prefix, func(spelled string) string {
+		b, _ := hex.DecodeString(spelled[len(spelled)-2:]) // they are hex digits
+		return string(b)
+	})
+	if meant == prefix {
+		return nil
+	}
+	err := c.s.store.ListObjects(c.bucket, store.KeyQuery{Prefix: meant}, func(string, *store.Attr) bool {
+		refused = errInvalidArgument.with("the name %q is not UTF-8; rclone needs --s3-encoding Slash,Dot to read it", meant)
+		return false
+	})
+	return cmp.Or(err, refused)
 }
 
 func (c *call) listObjects() error {
