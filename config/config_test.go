@@ -242,3 +242,14 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestPasswordInAURLIsASecret(t *testing.T) {
+	for db, want := range map[MetadataDB]bool{
+		Badger: false, "postgres://me@a:1,b:2/db": false,
+		"postgres://me:x@a/db": true, "postgres://a/db?password=x": true, "postgres://me:%zz@a/db": true,
+	} {
+		if db.holdsPassword() != want {
+			t.Errorf("%s: want %v", string(db), want)
+		}
+	}
+}

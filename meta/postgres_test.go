@@ -131,9 +131,11 @@ func TestDatabaseThatWentBackIsNeitherReadNorWritten(t *testing.T) {
 
 func TestPostgresWorksThroughAPoolerAndWithAnyParameters(t *testing.T) {
 	db := servers.Postgres(t)
-	direct := db.URL(db.Addr)
+	direct, down := db.URL(db.Addr), db.Relay(t)
+	down.Down.Store(true)
 	for i, url := range []string{
 		db.Pooler(t),
+		db.URL(down.Addr() + "," + db.Addr),
 		direct + "&default_query_exec_mode=simple_protocol",
 		direct + "&idle_in_transaction_session_timeout=1&lock_timeout=1&synchronous_commit=off",
 	} {
@@ -145,6 +147,15 @@ func TestPostgresWorksThroughAPoolerAndWithAnyParameters(t *testing.T) {
 		metatest.Changes{"a": nil}.Apply(t, b)
 		want.Require(t, snapshot)
 		snapshot.Close()
+	}
+}
+
+func TestWriterDoesNotSettleOnAStandby(t *testing.T) {
+	db := servers.Postgres(t)
+	opt := pgOptions(db.URL(db.Addr) + "&default_transaction_read_only=on")
+	opt.OutageTimeout = time.Second
+	if _, err := meta.OpenPostgres(opt, leaseOf(1, time.Hour), true); err == nil || !strings.Contains(err.Error(), "cannot connect") {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -53,7 +53,7 @@ type daemon struct {
 func Run(ctx context.Context, o Options) error {
 	// Neither a repeated signal nor a closed log pipe may cut the close short.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGPIPE)
-	if err := o.settle(); err != nil {
+	if err := o.preflight(); err != nil {
 		return err
 	}
 	d := &daemon{Options: o}

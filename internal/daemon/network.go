@@ -1,12 +1,10 @@
 package daemon
 
 import (
-	"crypto/tls"
 	"fmt"
 	"io"
 	"net"
 
-	"github.com/qssfs/qssfs/config"
 	"github.com/qssfs/qssfs/internal/metrics"
 	"github.com/qssfs/qssfs/internal/resp"
 	"github.com/qssfs/qssfs/internal/s3"
@@ -40,41 +38,5 @@ func (d *daemon) started(name string, s server, err error) error {
 	}
 	d.network = append(d.network, s)
 	d.log.Info("serving "+name, "address", s.Addr())
-	return nil
-}
-
-// checkServers refuses servers that could not start. It tries their ports only for
-// a new store, which a late failure would leave behind: the last daemon of an old
-// one may still have them.
-func checkServers(c config.Config, newStore bool) error {
-	var addresses []config.Address
-	if address := c.MetricsAddress(); address != nil {
-		addresses = append(addresses, *address)
-	}
-	if c.S3 != nil {
-		if err := c.S3.Validate(); err != nil {
-			return err
-		}
-		if _, err := tls.LoadX509KeyPair(c.S3.TLSCert, c.S3.TLSKey); c.S3.TLSCert != "" && err != nil {
-			return fmt.Errorf("cannot use s3.tls_cert and s3.tls_key: %w", err)
-		}
-		addresses = append(addresses, c.S3.Address())
-	}
-	if c.RESP != nil {
-		if err := c.RESP.Validate(); err != nil {
-			return err
-		}
-		addresses = append(addresses, c.RESP.Address())
-	}
-	if !newStore {
-		return nil
-	}
-	for _, address := range addresses {
-		listener, err := net.Listen("tcp", address.String())
-		if err != nil {
-			return err
-		}
-		defer func() { _ = listener.Close() }() // held till the end, in case two share a port
-	}
 	return nil
 }

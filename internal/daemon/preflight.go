@@ -2,22 +2,25 @@ package daemon
 
 import (
 	"cmp"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"net"
 	"os"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/qssfs/qssfs/config"
 	"github.com/qssfs/qssfs/fusefs"
 	"github.com/qssfs/qssfs/internal/control"
 )
 
-// settle makes the paths real and refuses a bad request. It changes nothing on
+// preflight makes the paths real and refuses a bad request. It changes nothing on
 // disk, but clears a dead mount from the mountpoint.
-func (o *Options) settle() (err error) {
+func (o *Options) preflight() (err error) {
 	_, _, exists := control.Owner(o.Store)
 	if err = cmp.Or(o.settleStore(), o.settleLog(), checkServers(o.Config, !exists)); err != nil || o.Mountpoint == "" {
 		return err
@@ -152,4 +155,40 @@ func requireWritable(what, path string) error {
 			return fmt.Errorf("cannot use %s %s: %w", what, path, err)
 		}
 	}
+}
+
+// checkServers refuses servers that could not start. It tries their ports only for
+// a new store, which a late failure would leave behind: the last daemon of an old
+// one may still have them.
+func checkServers(c config.Config, newStore bool) error {
+	var addresses []config.Address
+	if address := c.MetricsAddress(); address != nil {
+		addresses = append(addresses, *address)
+	}
+	if c.S3 != nil {
+		if err := c.S3.Validate(); err != nil {
+			return err
+		}
+		if _, err := tls.LoadX509KeyPair(c.S3.TLSCert, c.S3.TLSKey); c.S3.TLSCert != "" && err != nil {
+			return fmt.Errorf("cannot use s3.tls_cert and s3.tls_key: %w", err)
+		}
+		addresses = append(addresses, c.S3.Address())
+	}
+	if c.RESP != nil {
+		if err := c.RESP.Validate(); err != nil {
+			return err
+		}
+		addresses = append(addresses, c.RESP.Address())
+	}
+	if !newStore {
+		return nil
+	}
+	for _, address := range addresses {
+		listener, err := net.Listen("tcp", address.String())
+		if err != nil {
+			return err
+		}
+		defer func() { _ = listener.Close() }() // held till the end, in case two share a port
+	}
+	return nil
 }
