@@ -109,14 +109,14 @@ func overwrite(t *testing.T, path string, at int, data []byte) {
 func TestBadgerRotRightAfterAReadNeverReadsAsOtherData(t *testing.T) {
 	files, rows := twoTables(t)
 	size := len(files[newerTable])
-	for back := 8; back <= size; back += 24 + back/1000*1500 {
+	for back := 8; back <= size; back += 9 + back/1000*1500 {
 		t.Run(fmt.Sprint(back), func(t *testing.T) {
 			dir := dirOf(t, files)
 			b := openBadger(t, dir)
 			noError(t, b.Verify(t.Context()))
 			_, err := b.Get("i0000002")
 			noError(t, err)
-			overwrite(t, filepath.Join(dir, newerTable), size-back, make([]byte, 8))
+			overwrite(t, filepath.Join(dir, newerTable), size-back, bytes.Repeat([]byte{byte(back%2) * 0xff}, 4))
 			requireRightOrCorrupt(t, b, rows, len(rows))
 		})
 	}
