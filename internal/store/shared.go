@@ -57,13 +57,13 @@ func (s *Store) join(create bool) (joined bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	if state != nil && blank {
-		if own, err = header.Parse(theirs); errors.Is(err, codec.ErrNewer) {
-			return false, err
-		} else if err != nil {
-			return false, codec.Corruptf("the header in %s: %v", s.cfg.MetadataDB, err)
-		}
-		return true, header.Write(s.root, own)
+	switch parsed, err := header.Parse(theirs); {
+	case errors.Is(err, codec.ErrNewer):
+		return false, err
+	case state != nil && blank && err != nil:
+		return false, codec.Corruptf("the header in %s: %v", s.cfg.MetadataDB, err)
+	case state != nil && blank:
+		return true, header.Write(s.root, parsed)
 	}
 	return state != nil, s.belongsTo(state, bytes.Equal(own.Bytes(), theirs), create && !s.readOnly)
 }
@@ -77,7 +77,7 @@ func (s *Store) belongsTo(state *meta.State, sameHeader, create bool) error {
 		return fmt.Errorf("%s belongs to store %s, but %s holds no store; is the configuration the right one?", s.root.Path(), mark.Store, s.cfg.MetadataDB)
 	case state == nil && !create:
 		return fmt.Errorf("%s %w", s.cfg.MetadataDB, meta.ErrNoTables)
-	case state != nil && (!sameHeader || mark != nil && mark.Store != state.Store):
+	case state != nil && (mark == nil && !sameHeader || mark != nil && mark.Store != state.Store):
 		return fmt.Errorf("%s holds store %s, but %s belongs to another; use an empty directory", s.cfg.MetadataDB, state.Store, s.root.Path())
 	}
 	return nil
