@@ -60,19 +60,16 @@ func (b *batch) recycle() {
 
 var zeros [cas.MaxBlock]byte
 
-// ingest stores a batch's blocks. Its new ones follow those of the batch before, so
-// that a file lies in its packs in order.
-func (s *Store) ingest(b, before *batch) {
-	defer b.done.Done()
-	defer b.recycle()
-	var data []newBlock
-	index := make([]int, len(b.blocks))
+// hash names the blocks, and leaves out those of zeros: their edits become holes.
+func (b *batch) hash(width cas.Width) {
+	kept, index := b.blocks[:0], make([]int, len(b.blocks))
 	for i, block := range b.blocks {
 		if index[i] = -1; !bytes.Equal(block.data, zeros[:len(block.data)]) {
-			index[i] = len(data)
-			data, b.ids = append(data, block), append(b.ids, s.width.Sum(block.data))
+			index[i] = len(kept)
+			kept, b.ids = append(kept, block), append(b.ids, width.Sum(block.data))
 		}
 	}
+	b.blocks = kept
 	for i := range b.edits {
 		if e, block := &b.edits[i], index[b.source[i]]; block < 0 {
 			e.Extent = meta.Extent{Len: e.Len}
@@ -80,7 +77,14 @@ func (s *Store) ingest(b, before *batch) {
 			e.Block = b.ids[block]
 		}
 	}
+}
 
+// ingest stores a hashed batch's blocks. Its new ones follow those of the batch before,
+// so that a file lies in its packs in order.
+func (s *Store) ingest(b, before *batch) {
+	defer b.done.Done()
+	defer b.recycle()
+	data := b.blocks
 	var made []int
 	b.pins, made = s.pins.take(b.ids)
 	missing, err := s.match(b.pins, data, made)

@@ -98,7 +98,7 @@ func newStore(root disk.Dir, opt Options) *Store {
 	s := &Store{
 		cfg: opt.Config, log: opt.Log, root: root, readOnly: opt.ReadOnly, opened: time.Now().UnixNano(),
 		reaping: make(chan struct{}, 1),
-		workers: make(chan struct{}, min(runtime.NumCPU()+2, 16)),
+		workers: make(chan struct{}, min(runtime.NumCPU()+4, 16)),
 		pieces: otter.Must(&otter.Options[meta.PieceNo, meta.Extents]{
 			MaximumWeight: uint64(opt.Config.CacheSize / 16),
 			Executor:      func(tidy func()) { tidy() }, // cheaper than the goroutine that it would start

@@ -54,14 +54,18 @@ func (q *queue) start(beside bool) {
 	}
 	b.done.Add(1)
 	if !beside || b.held < backgroundBatch {
+		b.hash(s.width)
 		s.ingest(b, before)
 		return
 	}
 	s.workers <- struct{}{}
-	go func() {
-		s.ingest(b, before)
-		<-s.workers
-	}()
+	s.hashing.Go(func() {
+		b.hash(s.width)
+		go func() { // which may wait for the disk
+			s.ingest(b, before)
+			<-s.workers
+		}()
+	})
 }
 
 func (q *queue) mark() { q.marked, q.markedAt, q.size, q.edits = len(q.batches), time.Now(), 0, 0 }

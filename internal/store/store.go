@@ -21,6 +21,7 @@ import (
 	"github.com/qssfs/qssfs/config"
 	"github.com/qssfs/qssfs/header"
 	"github.com/qssfs/qssfs/internal/disk"
+	"github.com/qssfs/qssfs/internal/lane"
 	"github.com/qssfs/qssfs/internal/outage"
 	"github.com/qssfs/qssfs/meta"
 )
@@ -64,6 +65,7 @@ type Store struct {
 	holds    holdTable
 	pins     pinTable
 	adding   sync.Mutex    // keeps one batch's new blocks together in their pack
+	hashing  lane.Lane
 	workers  chan struct{} // one token for each batch under way
 	reaping  chan struct{} // holds a token while the reaper runs
 	buffered atomic.Int64  // the memory of all writers' buffers
