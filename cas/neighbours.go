@@ -2,9 +2,11 @@ package cas
 
 import "sync"
 
-// A reader that has stepped to a pack's next frames minSteps times gets this many more.
+// A reader that has stepped to a pack's next frames minSteps times gets neighbourFrames
+// more. A jump halves its steps: in a tree, a file that was stored before is one.
 const (
 	minSteps        = 2
+	maxSteps        = 16
 	neighbourFrames = 6
 )
 
@@ -21,9 +23,9 @@ func (t *trail) advance(pack PackNo, frame int) (from, to int) {
 	defer t.mu.Unlock()
 	switch {
 	case pack != t.pack || frame < t.frame-neighbourFrames || frame > t.frame+neighbourFrames:
-		t.pack, t.frame, t.fetched, t.steps = pack, frame, frame, 0
+		t.pack, t.frame, t.fetched, t.steps = pack, frame, frame, t.steps/2
 	case frame > t.frame:
-		t.frame, t.steps = frame, t.steps+1
+		t.frame, t.steps = frame, min(t.steps+1, maxSteps)
 	}
 	if t.steps < minSteps || t.fetched > t.frame+neighbourFrames/2 {
 		return 0, 0

@@ -26,7 +26,7 @@ func (fs *filesystem) Tmpfile(cancel <-chan struct{}, in *fuse.CreateIn, out *fu
 
 // streamedSize is the size from which a file that is opened to be read is taken to be
 // read through, in large steps and once.
-const streamedSize = 16 << 20
+const streamedSize = 2 << 20
 
 func (fs *filesystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 	open := fs.store.OpenForWriting

@@ -89,6 +89,7 @@ func (s *State) Admit(mark *Mark) error {
 // which reports whether to try again.
 func (db *DB) Recover(dir disk.Dir, mark Mark, blocks *cas.Salvage, makeRoom func(bytes int) bool) error {
 	j := &journal{dir: dir, mark: mark, last: db.state.Checkpoint, makeRoom: makeRoom}
+	j.idle.L = &j.mu
 	var err error
 	if j.markFile, err = dir.Open(markName, os.O_RDWR); err == nil {
 		err = j.replay(blocks, db.active.apply)

@@ -63,13 +63,15 @@ type journal struct {
 	makeRoom func(bytes int) bool
 	buf      []byte
 
-	// flushMu is held for a flush, and to drop segments. It comes before mu.
-	flushMu  sync.Mutex
+	// One flush or drop at a time has the turn. Only it uses the mark's file, and it
+	// changes the mark under mu.
 	mark     Mark
 	markFile disk.File
-	flushErr error
 
 	mu       sync.Mutex
+	busy     bool      // someone has the turn
+	idle     sync.Cond // a turn has ended
+	flushErr error
 	last     uint64 // the latest record
 	segments []*segment
 	open     bool // the last segment takes more records
@@ -141,45 +143,57 @@ func (j *journal) position() (last uint64, size int64) {
 // flush makes the records so far durable, after blocks has done so for the blocks
 // that they name. Callers who wait together share one flush.
 func (j *journal) flush(blocks func() error) error {
-	wanted, _ := j.position()
-	j.flushMu.Lock()
-	defer j.flushMu.Unlock()
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	wanted := j.last
+	for j.busy && j.mark.Flushed < wanted {
+		j.idle.Wait()
+	}
 	if j.flushErr != nil || j.mark.Flushed >= wanted {
 		return j.flushErr
 	}
-
-	j.mu.Lock()
-	last, created := j.last, j.created
-	j.created = false
-	var dirty []disk.File
+	steps, mark := append(make([]func() error, 0, 4), blocks), j.mark
 	for i, s := range j.segments {
 		if s.flushed < s.size {
 			if j.open && i == len(j.segments)-1 {
 				s.zeroAhead()
 			}
-			dirty, s.flushed = append(dirty, s.file), s.size
+			steps, s.flushed = append(steps, s.file.Sync), s.size
 		}
 	}
-	j.mu.Unlock()
-
-	err := blocks()
-	for i := 0; err == nil && i < len(dirty); i++ {
-		err = dirty[i].Sync()
+	if j.created {
+		steps, j.created = append(steps, j.dir.Sync), false
 	}
-	if err == nil && created {
-		err = j.dir.Sync()
-	}
-	if err == nil {
-		// The mark is not flushed: that would double the cost of an fsync.
-		j.mark.Flushed = last
-		if _, err = j.markFile.WriteAt(j.mark.bytes(), 0); disk.IsFull(err) {
-			err = nil // it may lag
+	mark.Flushed = j.last
+	err := j.takeTurn(mark, func() error {
+		for _, step := range steps {
+			if err := step(); err != nil {
+				return err
+			}
 		}
-	}
+		// The mark is not flushed: that would double the cost of an fsync. So it may lag.
+		if _, err := j.markFile.WriteAt(mark.bytes(), 0); !disk.IsFull(err) {
+			return err
+		}
+		return nil
+	})
 	if err != nil {
 		j.flushErr = &disk.FlushError{Err: err}
 	}
 	return j.flushErr
+}
+
+// takeTurn lets go of mu while work makes a mark true. The turn must be free.
+func (j *journal) takeTurn(mark Mark, work func() error) error {
+	j.busy = true
+	j.mu.Unlock()
+	err := work()
+	j.mu.Lock()
+	if j.busy = false; err == nil {
+		j.mark = mark
+	}
+	j.idle.Broadcast()
+	return err
 }
 
 // rotate ends the current segment, and returns the number of its last record.
@@ -194,21 +208,23 @@ func (j *journal) rotate() uint64 {
 // drop notes that the backend holds the records up to checkpoint, where a segment
 // ends, and removes them.
 func (j *journal) drop(checkpoint uint64) error {
-	j.flushMu.Lock()
-	j.mark.Checkpoint = checkpoint
-	_, err := j.markFile.WriteAt(j.mark.bytes(), 0)
-	var done []*segment
-	if err == nil {
-		err = j.markFile.Sync()
+	j.mu.Lock()
+	for j.busy {
+		j.idle.Wait()
 	}
-	if err == nil {
-		j.mu.Lock()
-		for len(j.segments) > 0 && j.segments[0].first <= checkpoint {
-			done, j.segments = append(done, j.segments[0]), j.segments[1:]
+	mark := j.mark
+	mark.Checkpoint = checkpoint
+	err := j.takeTurn(mark, func() error {
+		if _, err := j.markFile.WriteAt(mark.bytes(), 0); err != nil {
+			return err
 		}
-		j.mu.Unlock()
+		return j.markFile.Sync()
+	})
+	var done []*segment
+	for err == nil && len(j.segments) > 0 && j.segments[0].first <= checkpoint {
+		done, j.segments = append(done, j.segments[0]), j.segments[1:]
 	}
-	j.flushMu.Unlock()
+	j.mu.Unlock()
 	for _, s := range done {
 		err = errors.Join(err, s.file.Close(), j.dir.Remove(s.name()))
 	}
