@@ -39,6 +39,10 @@ var (
 
 // compress calls use with the stored form of a frame, which lasts for the call.
 func compress(raw []byte, use func(stored []byte)) {
+	if incompressible(raw) {
+		use(raw)
+		return
+	}
 	scratch := pool.Get(len(raw) + 1024)
 	defer pool.Put(scratch)
 	enc := encoders.Get().(*zstd.Encoder)
@@ -75,7 +79,7 @@ func expand(raw, stored []byte) error {
 // minSampled is the smallest block that is worth a frame of its own.
 const minSampled = 16 << 10
 
-// incompressible guesses, from a sample, that a large block is not worth the
+// incompressible guesses, from a sample, that a large block or a frame is not worth the
 // compressor's time: its bytes are evenly spread, and not in a short cycle.
 func incompressible(block []byte) bool {
 	const (

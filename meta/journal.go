@@ -44,6 +44,18 @@ func (op *operation) Layout(c *codec.Codec) {
 	}
 }
 
+// sizeHint spares a large record the copies of growing.
+func (op *operation) sizeHint() int {
+	size := 256 + 96*len(op.notes) + 16*len(op.changes)
+	for i := range op.notes {
+		size += len(op.notes[i].Data)
+	}
+	for _, c := range op.changes {
+		size += len(c.key) + len(c.value)
+	}
+	return size
+}
+
 func (id JournalID) sum(body []byte) uint32 { return codec.Checksum(codec.Checksum(0, id[:]), body) }
 
 // segment is one file of the journal. A checkpoint ends one and drops it.
@@ -84,7 +96,7 @@ func (j *journal) append(op *operation) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	op.seq = j.last + 1
-	record := codec.Append(append(j.buf[:0], make([]byte, recordHead)...), op)
+	record := codec.Append(slices.Grow(j.buf[:0], op.sizeHint())[:recordHead], op)
 	binary.LittleEndian.PutUint64(record, uint64(len(record)-recordHead))
 	binary.LittleEndian.PutUint32(record[8:], j.mark.Journal.sum(record[recordHead:]))
 	if cap(record) <= 2<<20 {

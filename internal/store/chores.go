@@ -78,7 +78,7 @@ func (s *Store) newChores() chores {
 		checkpoint: newChore(0, checkpoint),
 		quiet:      newChore(3*time.Second, checkpoint),
 		retry:      newChore(500*time.Millisecond, checkpoint),
-		reap:       newChore(100*time.Millisecond, s.reapInBackground),
+		reap:       newChore(time.Second, s.reapInBackground),
 		collect:    newChore(time.Second, s.collectInBackground),
 		copy:       newChore(2*time.Second, s.copyInBackground),
 		scrub:      newChore(time.Minute, s.scrubInBackground),

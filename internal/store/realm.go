@@ -38,9 +38,6 @@ func (t *txn) realm(root Ino) (*realm, error) {
 	if err != nil {
 		return nil, err
 	}
-	if t.realms == nil {
-		t.realms = make(map[Ino]*realm, 1)
-	}
 	t.realms[root] = r
 	return r, nil
 }

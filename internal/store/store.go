@@ -59,12 +59,13 @@ type Store struct {
 	space            *space
 	closers          []func() error // run last to first
 
+	txn      txn // the operation under way, or the last
 	adoption adoption
 	writing  sync.RWMutex // shared by each write; see stilled
 	files    fileTable
 	holds    holdTable
 	pins     pinTable
-	adding   sync.Mutex    // keeps one batch's new blocks together in their pack
+	adding   sync.Mutex // keeps one batch's new blocks together in their pack
 	hashing  lane.Lane
 	workers  chan struct{} // one token for each batch under way
 	reaping  chan struct{} // holds a token while the reaper runs

@@ -56,14 +56,14 @@ func (s *Store) commit(op func(*txn) error, done func(*txn)) error {
 	if err := s.writable(); err != nil {
 		return err
 	}
-	t := txn{s: s}
+	t := &s.txn
 	err := s.db.Update(func(tx *meta.Tx) error {
-		t.Tx, t.now = tx, meta.TimeOf(time.Now())
+		*t = txn{Tx: tx, s: s, now: meta.TimeOf(time.Now()), nodes: reused(t.nodes), realms: reused(t.realms)}
 		if err := meta.Require(tx, meta.TotalsKey, &t.totals); err != nil {
 			return err
 		}
 		before := t.totals
-		if err := op(&t); err != nil {
+		if err := op(t); err != nil {
 			return err
 		}
 		if err := t.finish(); err != nil {
@@ -75,13 +75,22 @@ func (s *Store) commit(op func(*txn) error, done func(*txn)) error {
 		return nil
 	}, func() {
 		if t.committed(); done != nil {
-			done(&t)
+			done(t)
 		}
 	})
 	if _, ok := errors.AsType[*meta.WriteError](err); ok {
 		return s.fail(err)
 	}
 	return err
+}
+
+// reused returns a map to use again. Clearing one costs its greatest size.
+func reused[V any](m map[Ino]V) map[Ino]V {
+	if m == nil || len(m) > 8 {
+		return map[Ino]V{}
+	}
+	clear(m)
+	return m
 }
 
 func (s *Store) writable() error {
@@ -126,9 +135,6 @@ func (t *txn) create(obj meta.Object) *node {
 }
 
 func (t *txn) track(n *node) *node {
-	if t.nodes == nil {
-		t.nodes = make(map[Ino]*node, 2)
-	}
 	t.nodes[n.ino] = n
 	return n
 }
