@@ -74,6 +74,9 @@ func (s *Server) dispatch(request []byte, b *buffers) (status fuse.Status) {
 	case opWrite:
 		status = s.write(request, b)
 	default:
+		if looksUpDecoy(request) {
+			return s.refuse(&header, b, fuse.EPERM)
+		}
 		var n int
 		b.in[0], b.out[0] = request, b.reply
 		if n, status = s.protocol.HandleRequest(b.in[:], b.out[:]); n > 0 {
@@ -87,6 +90,13 @@ func (s *Server) dispatch(request []byte, b *buffers) (status fuse.Status) {
 		return status
 	}
 	return s.refuse(&header, b, status)
+}
+
+// looksUpDecoy reports whether a request is for the one name in the root that go-fuse
+// answers for itself, with an empty file. Refusing that keeps anything from having it.
+func looksUpDecoy(request []byte) bool {
+	h := headerOf(request)
+	return h.Opcode == opLookup && h.NodeId == fuse.FUSE_ROOT_ID && string(request[unsafe.Sizeof(*h):]) == ".go-fuse-epoll-hack\x00"
 }
 
 func (s *Server) refuse(to *fuse.InHeader, b *buffers, status fuse.Status) fuse.Status {

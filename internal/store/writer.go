@@ -182,18 +182,25 @@ func (w *writer) markCut() {
 // save gets all that has been written into marked batches, and leaves the stream open.
 func (w *writer) save() {
 	defer w.weigh()
-	if w.takeEarly(true); w.saved < len(w.buf) {
+	// A stream that is flushed in small steps is cut when its buffer is full, as if it
+	// were not. Until then a flush has only its own bytes to store.
+	if w.takeEarly(true); w.saved == 0 || len(w.buf)-w.saved >= cas.MinBlock {
 		w.cut(false, false)
 	}
 	w.saveCut()
 	if rest := w.buf[w.saved:]; len(rest) > 0 {
 		w.gather().put(rest, w.at+uint64(w.saved))
-		trial := w.cutter
-		w.cuts = trial.Cut(w.cuts[:0], w.buf, true)
-		w.patchy, w.saved = w.patchy || w.cuts[0] != cas.Cut{Len: len(rest)} || w.saved > 0, len(w.buf)
+		w.patchy, w.saved = w.patchy || w.saved > 0 || !w.endsInOneBlock(), len(w.buf)
 	}
 	w.start(false)
 	w.mark()
+}
+
+// endsInOneBlock reports whether ending the stream now would store buf as it is.
+func (w *writer) endsInOneBlock() bool {
+	trial := w.cutter
+	w.cuts = trial.Cut(w.cuts[:0], w.buf, true)
+	return w.cuts[0] == cas.Cut{Len: len(w.buf)}
 }
 
 // finish gets all that has been written into marked batches, and ends the stream.

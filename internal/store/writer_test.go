@@ -259,3 +259,19 @@ func TestScatteredOverwritesAreReadOnce(t *testing.T) {
 		t.Fatalf("%d bytes were read for %d", n, page*pages)
 	}
 }
+
+func TestLongStreamSurvivesAKillAsItsStart(t *testing.T) {
+	r, one := newRig(t, manual), archive(t, 1000)
+	data := bytes.Repeat(one, 3*commitBytes/len(one))
+	h := r.createFile("stream")
+	r.must(h.Write(data[:1], 0))
+	for at := 1; at < len(data); at += 100_000 {
+		r.must(h.Write(data[at:min(at+100_000, len(data))], uint64(at)))
+	}
+	r.kill()
+	r.open()
+	size := r.stat("stream").Size
+	if r.requireContent("stream", data[:size]); size < commitBytes/2 {
+		t.Fatalf("only %d bytes were committed", size)
+	}
+}

@@ -222,6 +222,7 @@ func TestTopLevelUnderscoreNamesAreRefused(t *testing.T) {
 		"link":    os.Link(m.Path("file"), m.Path("_d")),
 		"rename":  os.Rename(m.Path("bucket"), m.Path("_e")),
 		"mkfifo":  unix.Mkfifo(m.Path("_f"), 0o644),
+		"go-fuse": os.Rename(m.Path("file"), m.Path(".go-fuse-epoll-hack")),
 	} {
 		if err == nil {
 			t.Errorf("%s took a name of the store's", what)
