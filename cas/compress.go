@@ -12,8 +12,9 @@ import (
 
 const (
 	// A frame takes blocks until it has frameTarget bytes. Larger frames
-	// compress better, and cost more to read one block from.
-	frameTarget = 128 << 10
+	// compress better, and cost more to read one block from. With its last block,
+	// this mostly fits a buffer of 256 KiB.
+	frameTarget = 192 << 10
 	maxFrame    = frameTarget + MaxBlock
 )
 

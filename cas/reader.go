@@ -125,6 +125,9 @@ func (r *Reader) Prefetch(refs []Ref, verify bool) {
 	for _, s := range spans {
 		r.cache.load(s)
 	}
+	for i := 0; verify && i < len(refs); i++ {
+		_, _ = found[i].bytes(refs[i], true, r.opt.Width) // in frames that were there; their reader will meet any error
+	}
 	r.cache.release(found)
 }
 

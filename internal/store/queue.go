@@ -7,7 +7,7 @@ const (
 	backgroundBatch = 128 << 10
 	// Scattered writes are gathered up to this size. A batch is stored in the order of
 	// the file, so a reader finds many of them in each frame.
-	scatteredBatch = 4 << 20
+	scatteredBatch = 8 << 20
 )
 
 // queue is a writer's batches that are not yet committed.
