@@ -28,11 +28,7 @@ func (t *txn) createBucket(name string) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n, err := t.makeNode(root, likeParent(root, syscall.S_IFDIR|0o700))
-	if err != nil {
-		return nil, err
-	}
-	return n, t.link(c, n)
+	return t.makeAt(c, likeParent(root, syscall.S_IFDIR|0o700))
 }
 
 // DeleteBucket removes a bucket that holds nothing but directories that are not

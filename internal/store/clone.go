@@ -52,7 +52,8 @@ func (s *Store) Clone(ctx context.Context, src, dst string, progress func(Copied
 		if err != nil {
 			return err
 		}
-		return t.link(to, root)
+		t.link(to, root)
+		return nil
 	})
 	if err != nil {
 		return Copied{}, err

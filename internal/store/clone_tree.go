@@ -147,9 +147,9 @@ func (c *treeCopy) place(t *txn, item *copyItem, linked map[Ino]Ino) (err error)
 		return err
 	}
 	mtime, ctime, ownCtime := dir.Mtime, dir.Ctime, n.Ctime
-	err = t.link(child{dir: dir, name: item.name}, n)
+	t.link(child{dir: dir, name: item.name}, n)
 	dir.Mtime, dir.Ctime, n.Ctime = mtime, ctime, ownCtime
-	return err
+	return nil
 }
 
 // duplicate makes an inode like the item's, with no names and no entries.

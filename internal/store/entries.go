@@ -96,7 +96,7 @@ func (t *txn) child(dir *node, name string) (child, error) {
 
 // link gives n the name c, which is free or has just been unlinked. A name that is
 // replaced keeps its position, so that a listing meets it once.
-func (t *txn) link(c child, n *node) error {
+func (t *txn) link(c child, n *node) {
 	dir, put := c.dir, t.Put
 	if c.position == 0 {
 		c.position, put = dir.Serial, t.Insert
@@ -108,18 +108,18 @@ func (t *txn) link(c child, n *node) error {
 	if n.Parent = dir.ino; dir.Realm != 0 {
 		t.adoptNode(n, dir.Realm)
 	}
-	return t.countName(c, n, +1)
+	t.countName(c, n, +1)
 }
 
 // unlink takes a name away. An inode that has no other becomes an orphan.
-func (t *txn) unlink(c child) error {
+func (t *txn) unlink(c child) {
 	t.Delete(entryKey(c.dir.ino, c.name))
 	t.Delete(listingKey(c.dir.ino, c.position))
-	return t.countName(c, c.node, -1)
+	t.countName(c, c.node, -1)
 }
 
 // countName does the sums for a name that comes or goes.
-func (t *txn) countName(c child, n *node, sign int64) error {
+func (t *txn) countName(c child, n *node, sign int64) {
 	dir := c.dir
 	t.changes = append(t.changes, Change{Ino: dir.ino, Name: c.name})
 	add(&dir.Size, sign, 1)
@@ -128,5 +128,4 @@ func (t *txn) countName(c child, n *node, sign int64) error {
 		add(&dir.Subdirs, sign, 1)
 	}
 	add(&n.Nlink, sign, 1)
-	return nil
 }

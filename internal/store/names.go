@@ -54,11 +54,7 @@ func (s *Store) Create(dir Ino, name string, spec NewNode) (Attr, error) {
 		if err != nil {
 			return nil, err
 		}
-		n, err := t.makeNode(parent, spec)
-		if err != nil {
-			return nil, err
-		}
-		return n, t.link(c, n)
+		return t.makeAt(c, spec)
 	})
 }
 
@@ -94,6 +90,15 @@ func (t *txn) freeName(dir *node, name string) (child, error) {
 		return c, syscall.EEXIST
 	}
 	return c, err
+}
+
+// makeAt makes an inode that has the free name c.
+func (t *txn) makeAt(c child, spec NewNode) (*node, error) {
+	n, err := t.makeNode(c.dir, spec)
+	if err == nil {
+		t.link(c, n)
+	}
+	return n, err
 }
 
 // makeNode makes an inode with what it inherits from dir, but no name.
@@ -152,7 +157,8 @@ func (s *Store) Link(ino, dir Ino, name string) (Attr, error) {
 		if err := t.sameRealm(n, parent); err != nil {
 			return nil, err
 		}
-		return n, t.link(c, n)
+		t.link(c, n)
+		return n, nil
 	})
 }
 
@@ -174,7 +180,8 @@ func (t *txn) remove(dir Ino, name string, isDir bool) error {
 	if err := t.mayRemove(c, isDir); err != nil {
 		return err
 	}
-	return t.unlink(c)
+	t.unlink(c)
+	return nil
 }
 
 // takenName is child for a name that is to go, and so must be there.

@@ -57,9 +57,9 @@ func (s *Store) putObject(bucket, key string, opt PutOptions, fill func(*txn, *n
 		if opt.MD5 != nil {
 			n.HasMD5, n.MD5 = true, *opt.MD5
 		}
-		err = t.link(c, n)
+		t.link(c, n)
 		attr = s.attrOf(n.ino, &n.Object)
-		return err
+		return nil
 	})
 	return attr, err
 }
@@ -165,11 +165,7 @@ func errNotDir(path string) error {
 }
 
 func (t *txn) makeDir(c child) (*node, error) {
-	made, err := t.makeNode(c.dir, likeParent(c.dir, syscall.S_IFDIR|0o777))
-	if err != nil {
-		return nil, err
-	}
-	return made, t.link(c, made)
+	return t.makeAt(c, likeParent(c.dir, syscall.S_IFDIR|0o777))
 }
 
 // vacate frees a name for a new object, if allow agrees.
@@ -193,5 +189,6 @@ func (t *txn) vacate(c child, allow func(*Attr) error) error {
 	if err := t.mayRemove(c, false); err != nil {
 		return err
 	}
-	return t.unlink(c)
+	t.unlink(c)
+	return nil
 }

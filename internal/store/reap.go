@@ -184,7 +184,7 @@ func (t *txn) unlinkAll(dir Ino, page []DirEntry) error {
 	for i := 0; err == nil && i < len(page); i++ {
 		var c child
 		if c, err = t.child(parent, page[i].Name); err == nil && c.node != nil {
-			err = t.unlink(c)
+			t.unlink(c)
 		}
 	}
 	return err

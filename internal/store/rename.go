@@ -66,19 +66,17 @@ func (t *txn) rename(from, to child, flags uint32) error {
 	} else if err == nil && to.node != nil {
 		err = t.mayRemove(to, from.IsDir())
 	}
-	if err == nil {
-		err = t.unlink(from)
-	}
-	if err == nil && to.node != nil {
-		err = t.unlink(to)
-	}
-	if err == nil && exchange {
-		err = t.link(from, to.node)
-	}
 	if err != nil {
 		return err
 	}
-	return t.link(to, from.node)
+	if t.unlink(from); to.node != nil {
+		t.unlink(to)
+	}
+	if exchange {
+		t.link(from, to.node)
+	}
+	t.link(to, from.node)
+	return nil
 }
 
 // mayMove checks that an inode can go to another name without leaving its realm or

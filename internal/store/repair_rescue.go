@@ -25,9 +25,7 @@ func (t *txn) rescueName(name string) (child, error) {
 	}
 	dir, err := t.unusedName(root, lostAndFound, true)
 	if err == nil && dir.node == nil {
-		if dir.node, err = t.makeNode(root, likeParent(root, syscall.S_IFDIR|0o700)); err == nil {
-			err = t.link(dir, dir.node)
-		}
+		dir.node, err = t.makeAt(dir, likeParent(root, syscall.S_IFDIR|0o700))
 	}
 	if err != nil {
 		return child{}, err
@@ -46,7 +44,8 @@ func (t *txn) rescue(ino Ino) error {
 		return err
 	}
 	n.Nlink, n.Realm = 0, 0
-	return t.link(c, n)
+	t.link(c, n)
+	return nil
 }
 
 func (t *txn) rescueBlocks(name string, edits []edit, size uint64) error {
@@ -54,14 +53,11 @@ func (t *txn) rescueBlocks(name string, edits []edit, size uint64) error {
 	if err != nil {
 		return err
 	}
-	n, err := t.makeNode(c.dir, likeParent(c.dir, syscall.S_IFREG|0o600))
+	n, err := t.makeAt(c, likeParent(c.dir, syscall.S_IFREG|0o600))
 	if err != nil {
 		return err
 	}
 	root, err := t.splice(nil, edits, size)
-	if err != nil {
-		return err
-	}
 	n.setTree(root)
-	return t.link(c, n)
+	return err
 }

@@ -138,7 +138,8 @@ func TestRepairPutsWhatIsUnreachableInLostAndFound(t *testing.T) {
 				inner, _ := t.edit(e)
 				outer, _ := t.edit(d)
 				outer.Nlink = 0
-				return t.link(child{dir: inner, name: "loop"}, outer)
+				t.link(child{dir: inner, name: "loop"}, outer)
+				return nil
 			}))
 		}
 		r.requireDamaged()

@@ -125,10 +125,7 @@ func (t *txn) publishSnapshot(rootIno, source Ino, wanted string) (made Snapshot
 	}
 	folder, err := t.snapshotFolder(record.Name)
 	if err == nil && folder.node == nil {
-		folder.node, err = t.makeNode(folder.dir, NewNode{Mode: syscall.S_IFDIR})
-		if err == nil {
-			err = t.link(folder, folder.node)
-		}
+		folder.node, err = t.makeAt(folder, NewNode{Mode: syscall.S_IFDIR})
 	}
 	if err == nil {
 		err = t.guardFolder(folder.node, source)
@@ -142,9 +139,9 @@ func (t *txn) publishSnapshot(rootIno, source Ino, wanted string) (made Snapshot
 	}
 	record.Source, record.changed = source, true
 	ctime := root.Ctime
-	err = t.link(child{dir: folder.node, name: name}, root)
+	t.link(child{dir: folder.node, name: name}, root)
 	root.Ctime = ctime
-	return describeSnapshot(rootIno, name, &record.Bucket), err
+	return describeSnapshot(rootIno, name, &record.Bucket), nil
 }
 
 func (t *txn) snapshotFolder(bucket string) (child, error) {
@@ -231,11 +228,11 @@ func (t *txn) deleteSnapshot(bucket, name string) error {
 		return err
 	}
 	root, err := t.child(folder.node, name)
-	if err == nil {
-		err = t.unlink(root)
+	if err != nil {
+		return err
 	}
-	if err == nil && folder.Size == 0 {
-		err = t.unlink(folder)
+	if t.unlink(root); folder.Size == 0 {
+		t.unlink(folder)
 	}
-	return err
+	return nil
 }
