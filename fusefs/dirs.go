@@ -9,7 +9,7 @@ import (
 )
 
 func (fs *filesystem) OpenDir(_ <-chan struct{}, _ *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
-	out.Fh = fs.handles.add(&handle{}, false)
+	out.Fh = fs.handles.add(&handle{})
 	return fuse.OK
 }
 

@@ -14,7 +14,7 @@ func (fs *filesystem) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, 
 	status := fs.create(&in.InHeader, name, store.NewNode{Mode: syscall.S_IFREG | in.Mode, Umask: in.Umask}, &out.EntryOut)
 	if status.Ok() {
 		// These are how programs make a file that they will write once, from its start.
-		streamed := in.Flags&(syscall.O_EXCL|syscall.O_TRUNC) != 0 && fs.directMaps
+		streamed := in.Flags&(syscall.O_EXCL|syscall.O_TRUNC) != 0
 		fs.opened(fs.store.OpenCreated(store.Ino(out.NodeId)), out.NodeId, in.Flags, streamed, &out.OpenOut)
 	}
 	return status
@@ -35,7 +35,7 @@ func (fs *filesystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut
 	}
 	file, err := open(inode(&in.InHeader))
 	if err == nil {
-		streamed := in.Flags&syscall.O_ACCMODE == syscall.O_RDONLY && file.OpenedSize() >= streamedSize && fs.directMaps
+		streamed := in.Flags&syscall.O_ACCMODE == syscall.O_RDONLY && file.OpenedSize() >= streamedSize
 		fs.opened(file, in.NodeId, in.Flags, streamed, out)
 	}
 	return fs.status(&in.InHeader, err)
@@ -45,7 +45,8 @@ func (fs *filesystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut
 // filling that costs more than all else that a read or a write does.
 func (fs *filesystem) opened(file *store.Handle, ino uint64, flags uint32, streamed bool, out *fuse.OpenOut) {
 	mode := flags & syscall.O_ACCMODE
-	h := &handle{file: file, ino: ino, readable: mode != syscall.O_WRONLY, writable: mode != syscall.O_RDONLY, direct: mode == syscall.O_WRONLY || streamed}
+	h := &handle{file: file, ino: ino, readable: mode != syscall.O_WRONLY, writable: mode != syscall.O_RDONLY}
+	h.direct = fs.mayBypass && (mode == syscall.O_WRONLY || streamed)
 	if !fs.store.Following() {
 		out.OpenFlags = fuse.FOPEN_KEEP_CACHE
 	}
@@ -55,7 +56,7 @@ func (fs *filesystem) opened(file *store.Handle, ino uint64, flags uint32, strea
 	case syscall.O_RDWR:
 		file.ExpectLateWrites()
 	}
-	if out.Fh = fs.handles.add(h, fs.directMaps); h.direct {
+	if out.Fh = fs.handles.add(h); h.direct {
 		out.OpenFlags |= fuse.FOPEN_DIRECT_IO
 	}
 }
@@ -63,7 +64,11 @@ func (fs *filesystem) opened(file *store.Handle, ino uint64, flags uint32, strea
 // read is called by the Server itself, so that the reply can go from the store's cache
 // to the kernel with no copy between.
 func (fs *filesystem) read(in *fuse.ReadIn, reply func(parts [][]byte)) fuse.Status {
-	return fs.status(&in.InHeader, fs.handles.get(in.Fh).file.View(in.Offset, uint64(in.Size), reply))
+	h := fs.handles.get(in.Fh)
+	if h.direct && in.ReadFlags&fuse.READ_LOCKOWNER == 0 { // a direct read has an owner
+		fs.handles.notePaging(h.ino)
+	}
+	return fs.status(&in.InHeader, h.file.View(in.Offset, uint64(in.Size), reply))
 }
 
 // write is called by the Server itself too, so that the store can keep the request's buffer.
@@ -77,9 +82,9 @@ func (fs *filesystem) write(in *fuse.WriteIn, w *store.Write) fuse.Status {
 		go fs.server.invalidatePages(in.NodeId, in.Offset, int(in.Size))
 	}
 	if err == nil && h.direct && !w.Late {
-		// The kernel drops the cached pages before such a write, so a reader can bring
+		// The kernel drops the cached pages before such a write, so a mapping can bring
 		// the old bytes back before it lands. And it leaves O_SYNC to us.
-		if fs.handles.othersRead(h) {
+		if fs.handles.paged(h.ino) {
 			fs.server.invalidatePages(in.NodeId, in.Offset, int(in.Size))
 		}
 		if in.Flags&syscall.O_DSYNC != 0 {

@@ -24,9 +24,12 @@ type filesystem struct {
 	store              *store.Store
 	server             *Server
 	handles            handleTable
-	directMaps         bool // the kernel can map a file that bypasses its cache
 	cacheTime          time.Duration
 	lastLogged         atomic.Pointer[logged]
+
+	// mayBypass says that files may bypass the page cache. Before Linux 6.6 such a file
+	// cannot be mapped, and a write to it leaves the old bytes in the cache.
+	mayBypass bool
 }
 
 type logged struct {

@@ -11,7 +11,7 @@ type handle struct {
 	file     *store.Handle // nil for a directory
 	ino      uint64
 	direct   bool // it bypasses the page cache
-	readable bool // it can fill the page cache, if only by mmap
+	readable bool
 	writable bool
 	listEnd  uint64 // the position before which its listing ends
 }
@@ -24,19 +24,20 @@ type handleTable struct {
 }
 
 // uses counts a file's handles.
-type uses struct{ readers, cachedReaders, directWriters int }
+type uses struct {
+	cachedReaders, directWriters int
+	paged                        bool // pages were read since it has had a direct writer
+}
 
 func (t *handleTable) count(h *handle, sign int) {
 	u := t.uses[h.ino]
-	if h.readable {
-		u.readers += sign
-	}
 	if h.readable && !h.direct {
 		u.cachedReaders += sign
 	}
 	if h.writable && h.direct {
 		u.directWriters += sign
 	}
+	u.paged = u.paged && u.directWriters > 0
 	if t.uses[h.ino] = u; u == (uses{}) {
 		delete(t.uses, h.ino)
 	}
@@ -45,14 +46,14 @@ func (t *handleTable) count(h *handle, sign int) {
 // add has the last word on h.direct: a file is not read through the cache and written
 // past it at once. Such a write waits in the kernel for pages that wait for this
 // process, and a thread that does so outlives kill -9.
-func (t *handleTable) add(h *handle, directMaps bool) uint64 {
+func (t *handleTable) add(h *handle) uint64 {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.open == nil {
 		t.open, t.uses = map[uint64]*handle{}, map[uint64]uses{}
 	}
 	u := t.uses[h.ino]
-	h.direct = h.direct && u.cachedReaders == 0 || u.directWriters > 0 && directMaps
+	h.direct = h.direct && u.cachedReaders == 0 || u.directWriters > 0
 	t.last++
 	t.open[t.last] = h
 	t.count(h, +1)
@@ -74,12 +75,21 @@ func (t *handleTable) remove(id uint64) *handle {
 	return h
 }
 
-// othersRead reports whether another handle can bring h's file into the page cache.
-func (t *handleTable) othersRead(h *handle) bool {
+// notePaging must come before a direct handle reads into the page cache, as it does
+// for a mapping. Then a write either finds the note, or is seen by the read.
+func (t *handleTable) notePaging(ino uint64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	readers := t.uses[h.ino].readers
-	return readers > 1 || readers == 1 && !h.readable
+	if u := t.uses[ino]; u.directWriters > 0 {
+		u.paged = true
+		t.uses[ino] = u
+	}
+}
+
+func (t *handleTable) paged(ino uint64) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.uses[ino].paged
 }
 
 // anyWrites reports whether a file is open for writing. It looks at every handle.

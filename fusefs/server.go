@@ -80,8 +80,9 @@ func (s *Server) handshake() error {
 	if err != nil {
 		return err
 	}
-	init := (*fuse.InitIn)(unsafe.Pointer(&request[0]))
-	s.fs.directMaps = init.Flags64()&fuse.CAP_DIRECT_IO_ALLOW_MMAP != 0
+	var init fuse.InitIn // an old kernel's is shorter
+	copy(unsafe.Slice((*byte)(unsafe.Pointer(&init)), unsafe.Sizeof(init)), request)
+	s.fs.mayBypass = init.Flags64()&fuse.CAP_DIRECT_IO_ALLOW_MMAP != 0
 	s.answer(request, b)
 	return nil
 }
