@@ -3,11 +3,13 @@ package store
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/qssfs/qssfs/cas"
+	"github.com/qssfs/qssfs/internal/outage"
 	"github.com/qssfs/qssfs/internal/pool"
 	"github.com/qssfs/qssfs/meta"
 )
@@ -139,7 +141,13 @@ func (s *Store) match(pins []*pin, data []newBlock, chosen []int) (missing []int
 		}
 		return nil
 	})
-	if err != nil {
+	if errors.Is(err, outage.ErrUnavailable) {
+		// The bytes will not be at hand when it is over, so they are stored in any case.
+		for _, i := range chosen {
+			pins[i].heals = true
+		}
+		return slices.Clone(chosen), nil
+	} else if err != nil {
 		return nil, err
 	}
 	reader := s.reader

@@ -205,12 +205,17 @@ func (t *txn) settleBlock(places placement, id cas.BlockID) error {
 	// A block that was stored anew and has a record is taking a damaged one's place.
 	p := t.counts.stored[id]
 	unnamed := p != nil && p.unnamed.Load()
-	if !unnamed || p.heals {
-		if err := meta.Require(t, key, &now); err != nil {
-			return err
-		}
-		was := now
-		old = &was
+	var found bool
+	var err error
+	if !unnamed {
+		found, err = true, meta.Require(t, key, &now)
+	} else if p.heals {
+		found, err = meta.Load(t, key, &now)
+	}
+	if err != nil {
+		return err
+	} else if found {
+		old = new(now)
 	}
 	if unnamed {
 		now.Size, now.Place = uint64(p.ref.Size), p.ref.Place

@@ -15,7 +15,7 @@ type pin struct {
 	// The write that made the pin fills these, then marks it resolved.
 	resolved sync.WaitGroup
 	ref      cas.Ref
-	heals    bool // the block has a record, but what that points to is bad
+	heals    bool // the block may have a record, but what that points to is not trusted
 	err      error
 
 	// unnamed says that the block was stored at ref, and no record says so yet.

@@ -41,7 +41,10 @@ func (q *queue) gathered() int {
 // start stores the open batch. With beside, that may go on after it returns.
 func (q *queue) start(beside bool) {
 	b, s := q.open, q.s
-	if q.open = nil; b == nil || len(b.edits) == 0 {
+	if q.open = nil; b == nil {
+		return
+	} else if len(b.edits) == 0 { // all that was cut went aside
+		b.recycle()
 		return
 	}
 	var before *batch

@@ -12,8 +12,12 @@ import (
 	"time"
 
 	"github.com/qssfs/qssfs/cas"
+	"github.com/qssfs/qssfs/config"
+	"github.com/qssfs/qssfs/internal/disk/disktest"
+	"github.com/qssfs/qssfs/internal/outage"
 	"github.com/qssfs/qssfs/internal/pool"
 	"github.com/qssfs/qssfs/meta"
+	"github.com/qssfs/qssfs/meta/metatest"
 )
 
 func (r *rig) blocksOf(name string) (ids []cas.BlockID) {
@@ -274,4 +278,64 @@ func TestLongStreamSurvivesAKillAsItsStart(t *testing.T) {
 	if r.requireContent("stream", data[:size]); size < commitBytes/2 {
 		t.Fatalf("only %d bytes were committed", size)
 	}
+}
+
+func TestFramingLeaksNoBuffersWhenMemoryIsShort(t *testing.T) {
+	r := newRig(t, manual)
+	var buf bytes.Buffer
+	w := tar.NewWriter(&buf)
+	for i := range 20_000 {
+		r.must(w.WriteHeader(&tar.Header{Name: fmt.Sprint(i)}))
+	}
+	r.must(w.Close())
+	r.buffered.Add(bufferBudget)
+	write := func(name string) int {
+		h := r.createFile(name)
+		for at := 0; at < buf.Len(); at += 33_000 {
+			r.must(h.Write(buf.Bytes()[at:min(at+33_000, buf.Len())], uint64(at)))
+		}
+		r.must(errors.Join(h.Close(), r.publish()))
+		pool.Trim()
+		return pool.Mapped()
+	}
+	if first, second := write("1"), write("2"); second > first+2<<20 {
+		t.Errorf("the pool grew from %d bytes to %d", first, second)
+	}
+	r.requireContent("2", buf.Bytes())
+}
+
+// distantBackend cannot be read while it is away.
+type distantBackend struct {
+	meta.Backend
+	away atomic.Bool
+}
+
+func (d *distantBackend) Get(key string) ([]byte, error) {
+	if d.away.Load() {
+		return nil, outage.ErrUnavailable
+	}
+	return d.Backend.Get(key)
+}
+
+func TestAcceptedWritesOutlastAnOutageOfTheMetadata(t *testing.T) {
+	backend, with := &distantBackend{Backend: new(metatest.Memory)}, configured
+	with.metadata = func(*Store, bool) (meta.Backend, error) { return backend, nil }
+	s, err := openOn(disktest.New().Root(), with, Options{Config: config.Default().Store, Create: true, manual: true})
+	r := &rig{Store: s, t: t}
+	r.must(err)
+	defer r.close()
+	known := random(1, 1<<20)
+	r.write("old", known)
+	r.must(r.checkpoint())
+
+	h, data := r.createFile("new"), slices.Concat(known, random(2, 1<<20))
+	r.must(h.Write(data[:1], 0))
+	backend.away.Store(true)
+	if r.must(h.Write(data[1:], 1)); !errors.Is(h.Flush(), outage.ErrUnavailable) {
+		t.Error("the flush did not meet the outage")
+	}
+	backend.away.Store(false)
+	r.must(errors.Join(h.Sync(), h.Close()))
+	r.requireContent("new", data)
+	r.requireContent("old", known)
 }
