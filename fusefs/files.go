@@ -79,13 +79,13 @@ func (fs *filesystem) write(in *fuse.WriteIn, w *store.Write) fuse.Status {
 	err := h.file.Submit(w)
 	if errno := store.Errno(err); w.Late && (errno == syscall.EROFS || errno == syscall.EPERM) {
 		// Or readers would go on seeing what was refused. Dropping the pages waits for this reply.
-		go fs.server.invalidatePages(in.NodeId, in.Offset, int(in.Size))
+		go fs.server.invalidatePages(in.NodeId, in.Offset, int64(in.Size))
 	}
 	if err == nil && h.direct && !w.Late {
 		// The kernel drops the cached pages before such a write, so a mapping can bring
 		// the old bytes back before it lands. And it leaves O_SYNC to us.
 		if fs.handles.paged(h.ino) {
-			fs.server.invalidatePages(in.NodeId, in.Offset, int(in.Size))
+			fs.server.invalidatePages(in.NodeId, in.Offset, int64(in.Size))
 		}
 		if in.Flags&syscall.O_DSYNC != 0 {
 			err = h.file.Sync()
@@ -141,7 +141,28 @@ func (fs *filesystem) CopyFileRange(_ <-chan struct{}, in *fuse.CopyFileRangeIn)
 }
 
 func (fs *filesystem) Lseek(_ <-chan struct{}, in *fuse.LseekIn, out *fuse.LseekOut) fuse.Status {
+	ino, data := inode(&in.InHeader), in.Whence == unix.SEEK_DATA
+	if fs.handles.mayBeMapped(in.NodeId) {
+		fs.confirmHole(ino, in.Offset, data)
+	}
 	var err error
-	out.Offset, err = fs.store.Seek(inode(&in.InHeader), in.Offset, in.Whence == unix.SEEK_DATA)
+	out.Offset, err = fs.store.Seek(ino, in.Offset, data)
 	return fs.status(&in.InHeader, err)
+}
+
+// confirmHole has the kernel write what a mapping has stored over the hole that a seek
+// would meet. The seek itself meets any error.
+func (fs *filesystem) confirmHole(ino store.Ino, offset uint64, data bool) {
+	for confirmed := uint64(math.MaxUint64); ; {
+		start, err := fs.store.Seek(ino, offset, false)
+		if err != nil || start == confirmed || data && start > offset {
+			return
+		}
+		end, err := fs.store.Seek(ino, start, true)
+		if err != nil {
+			end = start // for all that follows
+		}
+		fs.server.invalidatePages(uint64(ino), start, int64(end-start))
+		confirmed = start
+	}
 }

@@ -26,6 +26,7 @@ type handleTable struct {
 // uses counts a file's handles.
 type uses struct {
 	cachedReaders, directWriters int
+	mappers                      int  // that can store through a mapping
 	paged                        bool // pages were read since it has had a direct writer
 }
 
@@ -36,6 +37,9 @@ func (t *handleTable) count(h *handle, sign int) {
 	}
 	if h.writable && h.direct {
 		u.directWriters += sign
+	}
+	if h.readable && h.writable {
+		u.mappers += sign
 	}
 	u.paged = u.paged && u.directWriters > 0
 	if t.uses[h.ino] = u; u == (uses{}) {
@@ -90,6 +94,12 @@ func (t *handleTable) paged(ino uint64) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.uses[ino].paged
+}
+
+func (t *handleTable) mayBeMapped(ino uint64) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.uses[ino].mappers > 0
 }
 
 // anyWrites reports whether a file is open for writing. It looks at every handle.

@@ -20,9 +20,13 @@ func (s *Server) invalidate(c store.Change) {
 	}
 }
 
-// invalidatePages makes the kernel drop a range of a file from its cache.
-func (s *Server) invalidatePages(ino, offset uint64, length int) {
-	s.notify(fuse.NOTIFY_INVAL_INODE, fuse.NotifyInvalInodeOut{Ino: ino, Off: int64(offset), Length: int64(length)}, "")
+// invalidatePages makes the kernel drop a range of a file from its cache, or with no
+// length all from offset on. It first writes any of those pages that are dirty, and
+// waits for those being read, so another worker may have to take this one's place.
+func (s *Server) invalidatePages(ino, offset uint64, length int64) {
+	s.crew.workers.Add(-1)
+	defer s.crew.workers.Add(1)
+	s.notify(fuse.NOTIFY_INVAL_INODE, fuse.NotifyInvalInodeOut{Ino: ino, Off: int64(offset), Length: length}, "")
 }
 
 func (s *Server) notify(code int32, body any, name string) {

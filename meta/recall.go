@@ -2,6 +2,7 @@ package meta
 
 import (
 	"hash/maphash"
+	"slices"
 	"sync/atomic"
 )
 
@@ -29,7 +30,7 @@ func (r *recall) slot(key string) *atomic.Pointer[change] {
 func (r *recall) note(key string, value []byte) {
 	// A block's record is wanted once, and would only push the others out.
 	if len(value) <= maxRecallValue && Kind(key[0]) != KindBlock {
-		r.slot(key).Store(&change{key: key, value: value})
+		r.slot(key).Store(&change{key: key, value: slices.Clone(value)}) // which may be part of much more
 	}
 }
 

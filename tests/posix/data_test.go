@@ -200,3 +200,22 @@ func TestLocksExcludeUntilClose(t *testing.T) {
 	must(t, unix.Flock(fd(b), unix.LOCK_EX|unix.LOCK_NB))
 	must(t, lockRange(b, unix.F_OFD_SETLK, 0))
 }
+
+func TestSeekFindsWhatAMappingStoredOverAHole(t *testing.T) {
+	s := rig.NewSubject(t)
+	for name, flags := range map[string]int{"opened": 0, "created": os.O_EXCL} {
+		f := open(t, s.Path(name), os.O_RDWR|os.O_CREATE|flags)
+		must(t, f.Truncate(16*mib))
+		mapped, err := unix.Mmap(fd(f), 0, 16*mib, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+		must(t, err)
+		mapped[8*mib] = 1
+		if at, err := unix.Seek(fd(f), 0, unix.SEEK_DATA); err != nil || at > 8*mib {
+			t.Errorf("%s: data is at 8 MiB, and SEEK_DATA gives %d, %v", name, at, err)
+		}
+		mapped[12*mib] = 1
+		if at := seek(t, f, 12*mib, unix.SEEK_HOLE); at == 12*mib {
+			t.Errorf("%s: SEEK_HOLE stops at data", name)
+		}
+		must(t, unix.Munmap(mapped))
+	}
+}
