@@ -7,10 +7,12 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"sync"
 
 	"github.com/dgraph-io/badger/v4"
 	"github.com/dgraph-io/badger/v4/options"
 	"github.com/dgraph-io/badger/v4/pb"
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/qssfs/qssfs/internal/codec"
@@ -75,13 +77,23 @@ func (d *badgerDir) openTable(id uint64) (*badgerTable, error) {
 }
 
 func (d *badgerDir) openTables(listed badgerManifest) (levels badgerLevels, err error) {
+	var mu sync.Mutex
+	var opening errgroup.Group
+	opening.SetLimit(8) // each waits for the disk
 	for id, level := range listed {
-		t, err := d.openTable(id)
-		if err != nil {
-			levels.all().close()
-			return badgerLevels{}, err
-		}
-		levels[level] = append(levels[level], t)
+		opening.Go(func() error {
+			t, err := d.openTable(id)
+			if err == nil {
+				mu.Lock()
+				defer mu.Unlock()
+				levels[level] = append(levels[level], t)
+			}
+			return err
+		})
+	}
+	if err := opening.Wait(); err != nil {
+		levels.all().close()
+		return badgerLevels{}, err
 	}
 	slices.SortFunc(levels[0], newestFirst)
 	for _, run := range levels[1:] {
