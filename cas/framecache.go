@@ -39,11 +39,6 @@ type wantedBlock struct {
 	frame *cachedFrame
 }
 
-type frameKey struct {
-	pack PackNo
-	Frame
-}
-
 type cachedFrame struct {
 	Frame
 	span *span
@@ -60,14 +55,14 @@ func (f *cachedFrame) block(ref Ref) []byte { return f.data[ref.Offset-f.Start:]
 // users so that it can recycle them, which a general cache cannot.
 type frameCache struct {
 	mu       sync.Mutex
-	frames   map[frameKey]*cachedFrame
+	frames   map[Place]*cachedFrame
 	recent   list.List // of *span, the latest used first
 	used     int
 	capacity int
 }
 
 func newFrameCache(capacity int) *frameCache {
-	return &frameCache{frames: map[frameKey]*cachedFrame{}, capacity: capacity}
+	return &frameCache{frames: map[Place]*cachedFrame{}, capacity: capacity}
 }
 
 // claim gives each located block its frame, held until release. Frames that were
@@ -80,7 +75,7 @@ func (c *frameCache) claim(refs []Ref, found []located) (missing []*span) {
 		if at.file == nil {
 			continue
 		}
-		key := frameKey{ref.Pack, at.place}
+		key := Place{ref.Pack, at.place.Start}
 		if at.frame = c.frames[key]; at.frame == nil {
 			s := spanFor(missing, at)
 			if s == nil {
@@ -215,7 +210,7 @@ func (c *frameCache) evict(s *span) {
 	s.listed = nil
 	c.used -= s.charge
 	for _, f := range s.frames {
-		delete(c.frames, frameKey{s.pack, f.Frame})
+		delete(c.frames, Place{s.pack, f.Start})
 	}
 	s.recycle()
 }

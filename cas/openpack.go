@@ -226,8 +226,7 @@ func (o *openPack) flush() error {
 	if o.flushErr != nil || written == flushed {
 		return o.flushErr
 	}
-	if err := file.Sync(); err != nil {
-		o.flushErr = &disk.FlushError{Err: err}
+	if o.flushErr = disk.Sync(file); o.flushErr != nil {
 		return o.flushErr
 	}
 	mu.Lock()

@@ -84,7 +84,7 @@ func (fs *filesystem) write(in *fuse.WriteIn, w *store.Write) fuse.Status {
 	if err == nil && h.direct && !w.Late {
 		// The kernel drops the cached pages before such a write, so a mapping can bring
 		// the old bytes back before it lands. And it leaves O_SYNC to us.
-		if fs.handles.paged(h.ino) {
+		if fs.handles.usesOf(h.ino).paged {
 			fs.server.invalidatePages(in.NodeId, in.Offset, int64(in.Size))
 		}
 		if in.Flags&syscall.O_DSYNC != 0 {
@@ -142,7 +142,7 @@ func (fs *filesystem) CopyFileRange(_ <-chan struct{}, in *fuse.CopyFileRangeIn)
 
 func (fs *filesystem) Lseek(_ <-chan struct{}, in *fuse.LseekIn, out *fuse.LseekOut) fuse.Status {
 	ino, data := inode(&in.InHeader), in.Whence == unix.SEEK_DATA
-	if fs.handles.mayBeMapped(in.NodeId) {
+	if fs.handles.usesOf(in.NodeId).mappers > 0 {
 		fs.confirmHole(ino, in.Offset, data)
 	}
 	var err error

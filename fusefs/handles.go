@@ -90,16 +90,10 @@ func (t *handleTable) notePaging(ino uint64) {
 	}
 }
 
-func (t *handleTable) paged(ino uint64) bool {
+func (t *handleTable) usesOf(ino uint64) uses {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.uses[ino].paged
-}
-
-func (t *handleTable) mayBeMapped(ino uint64) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.uses[ino].mappers > 0
+	return t.uses[ino]
 }
 
 // anyWrites reports whether a file is open for writing. It looks at every handle.
