@@ -140,9 +140,12 @@ func TestOpenFilesAreBoundedAndSafeBesideChanges(t *testing.T) {
 		wg.Go(func() {
 			for i := range 2000 {
 				content := fmt.Append(nil, i*(w+1)%(3*maxOpenPacks))
-				id := DigestOf(content)
-				if w == 0 && i%8 == 0 && s.Remove(id) != nil || w == 1 && s.Put(content, id) != nil {
-					t.Error("a change failed")
+				// One goroutine makes all the changes, since a Put whose pack is removed under it fails.
+				if w == 1 {
+					removed := DigestOf(fmt.Append(nil, i/4%(3*maxOpenPacks)))
+					if err := errors.Join(s.Remove(removed), s.Put(content, DigestOf(content))); err != nil {
+						t.Error(err)
+					}
 				}
 				if err := holds(s, content); err != nil && !errors.Is(err, fs.ErrNotExist) {
 					t.Error(err)

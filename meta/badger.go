@@ -148,20 +148,29 @@ func (b *badgerBackend) shut() error {
 	b.db = nil
 	closed := make(chan error, 1)
 	go func() { closed <- db.Close() }()
-	if err := b.await(closed); err != nil {
+	var err error
+	select {
+	case err = <-closed:
+	case err = <-b.stuck: // Its logs stay for the next open, as after a kill.
+	}
+	if err != nil {
 		return fmt.Errorf("closing %s: %w", b.dir.Name(), err)
 	}
 	return b.dir.tidy()
 }
 
-// await gives Badger up if it is stuck. Its logs stay for the next open, as after a kill.
-func (b *badgerBackend) await(done <-chan error) (err error) {
+// awaitCommit gives Badger up if it is stuck, but only once the commit has ended: that
+// could otherwise start a log after the directory has been let go.
+func (b *badgerBackend) awaitCommit(done <-chan error) error {
 	select {
-	case err = <-done:
-	case err = <-b.stuck:
+	case err := <-done:
+		return err
+	case err := <-b.stuck:
+		go b.db.Close() //nolint:errcheck // It never returns, but fails a commit that waits for the flush.
 		b.db = nil
+		<-done
+		return err
 	}
-	return err
 }
 
 func (b *badgerBackend) Close() error {

@@ -72,7 +72,7 @@ func (b *badgerBackend) commit(txn *badger.Txn, changes []change) error {
 	done, log := make(chan error, 1), b.dir.log
 	err := txn.CommitAt(b.version+1, func(err error) { done <- err })
 	if err == nil {
-		err = b.await(done)
+		err = b.awaitCommit(done)
 	}
 	if err == nil {
 		err = b.dir.followLog(size)
