@@ -41,13 +41,15 @@ type Options struct {
 
 // Shelf is a cas.Shelf whose every call goes to the service.
 type Shelf struct {
-	core           *minio.Core
-	transport      *http.Transport
-	bucket, prefix string
-	hide           *strings.Replacer // services quote the access key in errors
-	service        outage.Service
-	ctx            context.Context // ends at Close
-	cancel         context.CancelFunc
+	core         *minio.Core
+	transport    *http.Transport
+	bucket       string
+	root, prefix string            // of the store's keys, and of its packs'
+	claim        *claim            // nil if something else keeps other writers out
+	hide         *strings.Replacer // services quote the access key in errors
+	service      outage.Service
+	ctx          context.Context // ends at Close
+	cancel       context.CancelFunc
 }
 
 var _ cas.Shelf = (*Shelf)(nil)
@@ -65,10 +67,10 @@ func Open(opt Options) (*Shelf, error) {
 	if err != nil || keys.AccessKeyID == "" || keys.SecretAccessKey == "" {
 		return nil, fmt.Errorf("no keys for %s; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or write ~/.aws/credentials", opt.URL)
 	}
+	root := strings.TrimLeft(path.Join("/", where.Path)+"/", "/")
 	s := &Shelf{
-		bucket: where.Host,
-		prefix: strings.TrimPrefix(path.Join("/", where.Path, "packs"), "/") + "/",
-		hide:   strings.NewReplacer(keys.AccessKeyID, "(key)", keys.SecretAccessKey, "(secret)", cmp.Or(keys.SessionToken, keys.SecretAccessKey), "(token)"),
+		bucket: where.Host, root: root, prefix: root + "packs/",
+		hide: strings.NewReplacer(keys.AccessKeyID, "(key)", keys.SecretAccessKey, "(secret)", cmp.Or(keys.SessionToken, keys.SecretAccessKey), "(token)"),
 	}
 	s.service = outage.Service{Name: opt.URL, Timeout: opt.OutageTimeout, Transient: transient, Log: cmp.Or(opt.Log, slog.New(slog.DiscardHandler))}
 	secure := endpoint.Scheme == "https"
@@ -183,19 +185,25 @@ func (s *Shelf) Adopt(dir disk.Dir, name string, id cas.Digest) (err error) {
 	return s.upload(f, info.Size, id)
 }
 
-// upload has the service check the bytes against their MD5 before it keeps them.
-// Whoever else writes this name writes the same bytes, so repeats and rivals are
-// harmless.
+// upload may be repeated or have rivals: whoever writes this name writes the same bytes.
 func (s *Shelf) upload(content io.ReaderAt, size int64, id cas.Digest) error {
 	if size > cas.MaxObjectBytes {
 		return fmt.Errorf("pack %v: %w", id, cas.ErrTooLarge)
 	}
+	if err := s.renewClaim(); err != nil {
+		return err
+	}
+	return s.putObject("writing pack "+id.String(), s.prefix+id.String(), content, size)
+}
+
+// putObject has the service check the bytes against their MD5 before it keeps them.
+func (s *Shelf) putObject(what, key string, content io.ReaderAt, size int64) error {
 	sum := md5.New()
 	if _, err := io.CopyBuffer(sum, io.NewSectionReader(content, 0, size), make([]byte, min(size+1, 256<<10))); err != nil {
 		return err
 	}
-	return s.do("writing pack "+id.String(), func(ctx context.Context, progress func()) error {
-		_, err := s.core.PutObject(ctx, s.bucket, s.prefix+id.String(), moving{io.NewSectionReader(content, 0, size), progress}, size,
+	return s.do(what, func(ctx context.Context, progress func()) error {
+		_, err := s.core.PutObject(ctx, s.bucket, key, moving{io.NewSectionReader(content, 0, size), progress}, size,
 			base64.StdEncoding.EncodeToString(sum.Sum(nil)), "", minio.PutObjectOptions{DisableContentSha256: true})
 		return err
 	})
@@ -287,6 +295,9 @@ func (s *Shelf) List(visit func(cas.Digest, int64) error) error {
 
 // Remove implements cas.Shelf.
 func (s *Shelf) Remove(id cas.Digest) error {
+	if err := s.renewClaim(); err != nil {
+		return err
+	}
 	err := s.do("removing pack "+id.String(), func(ctx context.Context, _ func()) error {
 		return s.core.RemoveObject(ctx, s.bucket, s.prefix+id.String(), minio.RemoveObjectOptions{})
 	})

@@ -35,6 +35,8 @@ type Options struct {
 
 	manual    bool // nothing runs in the background unless it is called
 	repairing bool // the notes of a repair do not keep it shut
+	// seize, if not nil, lets a directory that has no claim on its packs make one.
+	seize func() error
 	// excludeOthers, if not nil, must succeed before a ReadOnly opening recovers.
 	excludeOthers func() error
 }
@@ -136,6 +138,9 @@ func (s *Store) open(with backends, opt Options) error {
 		return err
 	}
 	if err := s.checkLabel(); err != nil {
+		return err
+	}
+	if err := s.claimPacks(opt.seize); err != nil {
 		return err
 	}
 	if err := s.recover(mark); err != nil {

@@ -37,6 +37,7 @@ type closedRepair struct {
 func repairOn(ctx context.Context, root disk.Dir, with backends, opt Options, progress func(done, total uint64)) (RepairReport, error) {
 	opt.Create, opt.ReadOnly, opt.manual, opt.repairing = false, false, true, true
 	r := &closedRepair{repair{Store: newStore(root, opt), ctx: ctx, progress: progress}, with, opt}
+	r.opt.seize = r.seizePacks
 	err := inTurn(func() error { return r.notes.load(root) }, r.openSomehow, r.recordAndRun)
 	if errors.Is(err, ErrNeedsUnmount) {
 		err = inTurn(r.copyWhatCanBeRead, r.rebuild, r.reopen, r.recordAndRun)

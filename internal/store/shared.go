@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/qssfs/qssfs/cas"
+	"github.com/qssfs/qssfs/cas/s3shelf"
 	"github.com/qssfs/qssfs/header"
 	"github.com/qssfs/qssfs/internal/codec"
 	"github.com/qssfs/qssfs/internal/disk"
@@ -172,7 +173,11 @@ func (s *Store) removePack(id cas.Digest) error {
 			return s.fail(err)
 		}
 	}
-	return s.shelf.Remove(id)
+	err := s.shelf.Remove(id)
+	if errors.Is(err, s3shelf.ErrSuperseded) {
+		return s.fail(err)
+	}
+	return err
 }
 
 // follow keeps a machine that only reads up to date.

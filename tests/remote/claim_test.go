@@ -1,0 +1,81 @@
+package remote_test
+
+import (
+	"bytes"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+
+	"github.com/qssfs/qssfs/tests/rig"
+)
+
+// twins returns two unmounted copies of a store whose packs alone are remote, and the
+// content of its file b/old.
+func twins(t *testing.T) (first, second *rig.Mount, old []byte) {
+	options := rig.Options{Config: newCluster(t).packsConfig(), NoCheck: true}
+	first, second = rig.New(t, options), rig.Prepare(t, options)
+	old = first.WriteRandom("b/old", 1<<20)
+	first.Unmount()
+	rig.Must(t, exec.Command("cp", "-a", first.Store, second.Store).Run())
+	return first, second, old
+}
+
+func TestOnlyTheCopyThatWroteLastCanWrite(t *testing.T) {
+	first, second, old := twins(t)
+	second.Mount()
+	want := second.WriteRandom("b/new", 1<<20)
+	second.Remount()
+	for _, args := range [][]string{{"mount", first.Store, first.Dir}, {"gc", first.Store}, {"check", "--repair", first.Store}} {
+		requireRefusal(t, first, "another copy", args...)
+	}
+	first.Args = []string{"-o", "ro"}
+	first.Mount()
+	first.RequireContent("b/old", old)
+	second.RequireContent("b/old", old)
+	second.RequireContent("b/new", want)
+	second.Check()
+}
+
+func TestOlderCopyTakesOverByRepairAndKeepsWhatWasStoredSince(t *testing.T) {
+	first, second, old := twins(t)
+	second.Mount()
+	since := second.WriteRandom("b/new", 1<<20)
+	second.Unmount()
+
+	rig.Must(t, os.Remove(filepath.Join(first.Store, "writer")))
+	requireRefusal(t, first, "check --repair", "gc", first.Store)
+	first.Try("check", "--repair", first.Store) // its status tells of the loss
+	first.Mount()
+	first.Run("gc", first.Dir)
+	first.RequireContent("b/old", old)
+	found, err := filepath.Glob(first.Path("lost+found/pack-*"))
+	if rig.Must(t, err); len(found) != 1 {
+		t.Fatalf("lost+found has %v", found)
+	}
+	if got, err := os.ReadFile(found[0]); err != nil || !bytes.Equal(got, since) {
+		t.Errorf("kept %d other bytes, %v", len(got), err)
+	}
+	first.Check()
+	requireRefusal(t, second, "another copy", "mount", second.Store, second.Dir)
+}
+
+func TestMountedCopyDeletesNothingOnceAnotherHasWritten(t *testing.T) {
+	first, second, old := twins(t)
+	first.Mount()
+	// As a snapshot of the disk would have it: the store is unchanged, but for its claim.
+	claim, err := os.ReadFile(filepath.Join(first.Store, "writer"))
+	rig.Must(t, err)
+	rig.Must(t, os.WriteFile(filepath.Join(second.Store, "writer"), claim, 0o600))
+	second.Mount()
+
+	rig.Must(t, os.Remove(first.Path("b/old")))
+	requireRefusal(t, first, "another copy", "gc", first.Dir)
+	if os.WriteFile(first.Path("b/more"), nil, 0o600) == nil {
+		t.Error("it still takes writes")
+	}
+	first.Kill()
+	first.Abandon()
+	second.RequireContent("b/old", old)
+	second.Check()
+}
