@@ -2,6 +2,7 @@ package s3
 
 import (
 	"cmp"
+	"encoding/hex"
 	"encoding/xml"
 	"fmt"
 	"maps"
@@ -11,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/qssfs/qssfs/cas"
 	"github.com/qssfs/qssfs/internal/store"
 )
 
@@ -74,57 +76,80 @@ func (c *call) completeUpload() error {
 	if len(request.Part) == 0 || len(request.Part) > store.MaxParts {
 		return errMalformedXML.with("an upload has from 1 to %d parts", store.MaxParts)
 	}
-	chosen, err := c.chooseParts(request.Part, whole)
-	if err != nil {
-		return err
+	attr, err := c.complete(request.Part, whole)
+	if err != nil { // A client that missed the answer asks again.
+		if made, found := c.s.store.Completed(c.upload(), chosenParts(request.Part)); found {
+			attr, err = made, nil
+		}
 	}
-	kept, err := c.s.store.UploadConditions(c.upload())
-	if err != nil {
-		return err
-	}
-	first, _ := url.ParseQuery(string(kept)) // createUpload encoded them
-	attr, err := c.s.store.CompleteUpload(c.upload(), chosen, func(old *store.Attr) error {
-		return cmp.Or(conditions(first).toWrite(old), c.conditions("").toWrite(old))
-	})
 	return c.durably(err, http.StatusOK, struct {
 		XMLName                     xml.Name
 		Location, Bucket, Key, ETag string
 	}{element("CompleteMultipartUploadResult"), c.r.URL.EscapedPath(), c.bucket, c.key, etag(&attr)})
 }
 
-// chooseParts verifies all that a completion claims of the parts and of their whole. One
+func (c *call) complete(named []namedPart, whole url.Values) (store.Attr, error) {
+	if err := c.verifyParts(named, whole); err != nil {
+		return store.Attr{}, err
+	}
+	kept, err := c.s.store.UploadConditions(c.upload())
+	if err != nil {
+		return store.Attr{}, err
+	}
+	first, _ := url.ParseQuery(string(kept)) // createUpload encoded them
+	return c.s.store.CompleteUpload(c.upload(), chosenParts(named), func(old *store.Attr) error {
+		return cmp.Or(conditions(first).toWrite(old), c.conditions("").toWrite(old))
+	})
+}
+
+func chosenParts(named []namedPart) (chosen []store.ChosenPart) {
+	for _, n := range named {
+		chosen = append(chosen, store.ChosenPart{Number: n.PartNumber, MD5: n.md5()})
+	}
+	return chosen
+}
+
+// md5 returns zeros, which no part has, for a malformed ETag.
+func (n *namedPart) md5() (sum cas.ContentHash) {
+	if raw, err := hex.DecodeString(strings.Trim(n.ETag, "\" \t\r\n")); err == nil && len(raw) == len(sum) {
+		return cas.ContentHash(raw)
+	}
+	return sum
+}
+
+// verifyParts verifies all that a completion claims of the parts and of their whole. One
 // that is replaced afterwards has another MD5, and the store refuses it.
-func (c *call) chooseParts(named []namedPart, whole url.Values) (chosen []store.ChosenPart, err error) {
+func (c *call) verifyParts(named []namedPart, whole url.Values) error {
 	stored, err := c.s.store.Parts(c.upload(), 0, store.MaxParts)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	var parts []*store.Part
 	var size uint64
 	for _, n := range named {
 		i, found := slices.BinarySearchFunc(stored, int64(n.PartNumber), func(p store.Part, number int64) int { return cmp.Compare(p.Number, number) })
 		if !found {
-			return nil, fmt.Errorf("part %d: %w", n.PartNumber, store.ErrNoPart)
+			return fmt.Errorf("part %d: %w", n.PartNumber, store.ErrNoPart)
 		}
 		p := &stored[i]
 		if err := n.verify(p); err != nil {
-			return nil, err
+			return err
 		}
-		parts, chosen, size = append(parts, p), append(chosen, store.ChosenPart{Number: n.PartNumber, MD5: p.MD5}), size+p.Size
+		parts, size = append(parts, p), size+p.Size
 	}
 	if claimed := c.header("X-Amz-Mp-Object-Size"); claimed != "" && claimed != strconv.FormatUint(size, 10) {
-		return nil, errInvalidRequest.with("the parts have %d bytes, and x-amz-mp-object-size is %q", size, claimed)
+		return errInvalidRequest.with("the parts have %d bytes, and x-amz-mp-object-size is %q", size, claimed)
 	}
 	for kind := range whole {
 		if err := verifyWhole(parts, kind, c.header("X-Amz-Checksum-Type"), whole.Get(kind)); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return chosen, nil
+	return nil
 }
 
 func (n *namedPart) verify(p *store.Part) error {
-	if !strings.EqualFold(strings.Trim(n.ETag, "\" \t\r\n"), p.MD5.String()) {
+	if n.md5() != p.MD5 {
 		return fmt.Errorf("part %d: %w", p.Number, store.ErrNoPart)
 	}
 	for _, claimed := range n.Checksums {

@@ -90,3 +90,28 @@ func TestAnUploadKeepsTheConditionsThatItBeganWith(t *testing.T) {
 	r.ok("POST", target, document)
 	r.requireContent("/bkt/k", []byte("late"))
 }
+
+func TestACompletionCanBeSentAgain(t *testing.T) {
+	r := newRig(t)
+	start := func(content string) (target string, document []byte) {
+		target = "/bkt/k?uploadId=" + r.startUpload("/bkt/k")
+		tag := r.ok("PUT", target+"&partNumber=1", []byte(content)).header.Get("ETag")
+		return target, []byte("<C><Part><PartNumber>1</PartNumber><ETag>" + tag + "</ETag></Part></C>")
+	}
+	target, document := start("first")
+	loser, other := start("other")
+	answer := r.ok("POST", target, document, "If-None-Match", "*").body
+	if again := r.ok("POST", target, document, "If-None-Match", "*").body; !bytes.Equal(again, answer) {
+		t.Errorf("the answer was %s, and then %s", answer, again)
+	}
+	r.ok("DELETE", loser, nil)
+	r.refused("NoSuchUpload", "POST", loser, other)
+
+	later, _ := start("first")
+	r.refused("PreconditionFailed", "POST", later, document, "If-None-Match", "*")
+	r.ok("DELETE", later, nil)
+	r.refused("NoSuchUpload", "POST", later, document)
+
+	r.ok("PUT", "/bkt/k", []byte("first"))
+	r.refused("NoSuchUpload", "POST", target, document)
+}

@@ -172,11 +172,34 @@ func (s *Store) CompleteUpload(u Upload, chosen []ChosenPart, allow func(old *At
 	})
 }
 
+// Completed returns the object that an ended upload became, for a completion that is sent
+// again: the one at its key, if that was made of the chosen parts after the upload began.
+func (s *Store) Completed(u Upload, chosen []ChosenPart) (attr Attr, found bool) {
+	var began Ino
+	if _, err := fmt.Sscanf(u.ID, "%16x", &began); err != nil || len(u.ID) != uploadIDLength {
+		return attr, false
+	}
+	err := s.db.View(func(r meta.Reader) (err error) {
+		if _, _, err = findUpload(r, u); errors.Is(err, ErrNoUpload) {
+			attr, _, _, err = s.findObject(r, u.Bucket, u.Key)
+		}
+		return err
+	})
+	return attr, err == nil && attr.Ino > began && attr.Type == meta.Multipart && attr.HasMD5 && attr.MD5 == sumOfParts(chosen)
+}
+
+func sumOfParts(chosen []ChosenPart) cas.ContentHash {
+	sums := md5.New()
+	for _, c := range chosen {
+		sums.Write(c.MD5[:])
+	}
+	return cas.ContentHash(sums.Sum(nil))
+}
+
 // joinParts deletes the parts that it uses, so that their counts pass to n untouched.
 func (t *txn) joinParts(upload Ino, chosen []ChosenPart, n *node) error {
 	var edits []edit
 	var size uint64
-	sums := md5.New()
 	for _, c := range chosen {
 		var part meta.Part
 		key := partKey(upload, c.Number)
@@ -191,12 +214,11 @@ func (t *txn) joinParts(upload Ino, chosen []ChosenPart, n *node) error {
 		if size > MaxFileSize {
 			return syscall.EFBIG
 		}
-		sums.Write(part.MD5[:])
 		t.deletePart(key, &part)
 	}
 	root, err := t.splice(nil, edits, size)
 	n.setTree(root)
-	n.Type, n.Parts, n.HasMD5, n.MD5 = meta.Multipart, uint64(len(chosen)), true, cas.ContentHash(sums.Sum(nil))
+	n.Type, n.Parts, n.HasMD5, n.MD5 = meta.Multipart, uint64(len(chosen)), true, sumOfParts(chosen)
 	return err
 }
 
