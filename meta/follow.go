@@ -35,7 +35,7 @@ func (v *followerView) Get(key string) ([]byte, error) {
 		return nil, v.err
 	}
 	if err == nil {
-		run := &knownRun{keyRange: keyRange{key, key + "\x00"}}
+		run := &knownRun{Range: Range{key, key + "\x00"}}
 		if v.seen = append(v.seen, run); value != nil {
 			run.rows = []pgRow{{key, value}}
 		}
@@ -44,12 +44,12 @@ func (v *followerView) Get(key string) ([]byte, error) {
 }
 
 func (v *followerView) Scan(from, to string, visit func(string, []byte) bool) error {
-	run := &knownRun{keyRange: keyRange{from, from}}
+	run := &knownRun{Range: Range{from, from}}
 	v.seen = append(v.seen, run)
 	for v.err == nil {
 		moves, going := v.moves, true
-		err := v.db.active.Scan(run.to, to, func(key string, value []byte) bool {
-			run.rows, run.to = append(run.rows, pgRow{key, value}), key+"\x00"
+		err := v.db.active.Scan(run.To, to, func(key string, value []byte) bool {
+			run.rows, run.To = append(run.rows, pgRow{key, value}), key+"\x00"
 			going = visit(key, value)
 			return going && v.moves == moves // or the visitor's own reads have moved on
 		})
@@ -59,7 +59,7 @@ func (v *followerView) Scan(from, to string, visit func(string, []byte) bool) er
 		case err != nil || !going:
 			return err
 		case v.moves == moves:
-			run.to = to
+			run.To = to
 			return nil
 		}
 	}
@@ -90,7 +90,7 @@ func (v *followerView) move() bool {
 func (v *followerView) stillHolds() (bool, error) {
 	for i := 0; v.err == nil && i < len(v.seen); i++ {
 		var rows []pgRow
-		err := v.db.active.Scan(v.seen[i].from, v.seen[i].to, func(key string, value []byte) bool {
+		err := v.db.active.Scan(v.seen[i].From, v.seen[i].To, func(key string, value []byte) bool {
 			rows = append(rows, pgRow{key, value})
 			return true
 		})

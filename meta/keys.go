@@ -79,6 +79,8 @@ func All(kind Kind) Range { return Range{string(rune(kind)), string(rune(kind + 
 // Under returns the range of the keys of a kind that start with the number n.
 func Under[N ~uint64](kind Kind, n N) Range { return Range{Key(kind, n), Key(kind, n+1)} }
 
+func (r Range) has(key string) bool { return r.From <= key && key < r.To }
+
 // Starting returns the part of the range from key on.
 func (r Range) Starting(key string) Range { return Range{max(r.From, key), r.To} }
 

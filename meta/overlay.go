@@ -1,6 +1,10 @@
 package meta
 
-import "github.com/tidwall/btree"
+import (
+	"errors"
+
+	"github.com/tidwall/btree"
+)
 
 // change is a put, or with a nil value a delete.
 type change struct {
@@ -69,8 +73,13 @@ func (o *overlay) Scan(from, to string, visit func(string, []byte) bool) error {
 		}
 		return going
 	})
-	if err == nil {
-		catchUp(to)
+	if gap, ok := errors.AsType[*GapError](err); ok {
+		to = min(gap.Keys.From, to) // all before a gap is visited
+	} else if err != nil {
+		return err
+	}
+	if !catchUp(to) {
+		return nil
 	}
 	return err
 }

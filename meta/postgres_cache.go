@@ -8,7 +8,7 @@ import (
 
 // knownRun is every row in a range, in order.
 type knownRun struct {
-	keyRange
+	Range
 	rows []pgRow
 }
 
@@ -66,19 +66,19 @@ func (c *rangeCache) get(key string) (value []byte, known bool) {
 }
 
 // run returns a short start of keys, which is empty if nothing is known there.
-func (c *rangeCache) run(keys keyRange) knownRun {
+func (c *rangeCache) run(keys Range) knownRun {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	run := knownRun{keyRange: keyRange{keys.from, keys.from}}
-	if at, e := c.covering(keys.from); e != nil {
+	run := knownRun{Range: Range{keys.From, keys.From}}
+	if at, e := c.covering(keys.From); e != nil {
 		c.entries.Ascend(at, func(key string, e *cacheEntry) bool {
-			if key > run.to {
+			if key > run.To {
 				return false
 			}
-			if e.used, run.to = true, e.until; e.value != nil && key >= keys.from {
+			if e.used, run.To = true, e.until; e.value != nil && key >= keys.From {
 				run.rows = append(run.rows, pgRow{key, e.value})
 			}
-			return run.to < keys.to && len(run.rows) < 64
+			return run.To < keys.To && len(run.rows) < 64
 		})
 	}
 	return run
@@ -104,19 +104,19 @@ func (c *rangeCache) remove(key string) {
 }
 
 // clear forgets all about a range, and nothing else.
-func (c *rangeCache) clear(keys keyRange) {
-	if at, e := c.covering(keys.to); e != nil && at < keys.to {
-		c.set(keys.to, &cacheEntry{until: e.until, used: e.used})
+func (c *rangeCache) clear(keys Range) {
+	if at, e := c.covering(keys.To); e != nil && at < keys.To {
+		c.set(keys.To, &cacheEntry{until: e.until, used: e.used})
 	}
-	if at, e := c.covering(keys.from); e != nil && at < keys.from {
-		e.until = keys.from
+	if at, e := c.covering(keys.From); e != nil && at < keys.From {
+		e.until = keys.From
 	}
 	var inside []string
-	c.entries.Ascend(keys.from, func(key string, _ *cacheEntry) bool {
-		if key < keys.to {
+	c.entries.Ascend(keys.From, func(key string, _ *cacheEntry) bool {
+		if key < keys.To {
 			inside = append(inside, key)
 		}
-		return key < keys.to
+		return key < keys.To
 	})
 	for _, key := range inside {
 		c.remove(key)
@@ -139,17 +139,17 @@ func (c *rangeCache) endFill(fill *cacheFill, runs ...knownRun) {
 		return
 	}
 	for _, run := range runs {
-		if run.from >= run.to {
+		if run.From >= run.To {
 			continue
 		}
-		c.clear(run.keyRange)
-		until := run.to
+		c.clear(run.Range)
+		until := run.To
 		for i := len(run.rows) - 1; i >= 0; i-- {
 			c.set(run.rows[i].key, &cacheEntry{value: run.rows[i].value, until: until, used: true})
 			until = run.rows[i].key
 		}
-		if run.from < until {
-			c.set(run.from, &cacheEntry{until: until, used: true})
+		if run.From < until {
+			c.set(run.From, &cacheEntry{until: until, used: true})
 		}
 	}
 	for _, rows := range fill.missed {
@@ -177,7 +177,7 @@ func (c *rangeCache) forget(rows []pgRow) {
 		fill.spoiled = true
 	}
 	for _, row := range rows {
-		c.clear(keyRange{row.key, row.key + "\x00"})
+		c.clear(Range{row.key, row.key + "\x00"})
 	}
 }
 
@@ -226,8 +226,3 @@ func (c *rangeCache) shrink() {
 		}
 	}
 }
-
-// keyRange is the keys in [from, to).
-type keyRange struct{ from, to string }
-
-func (r keyRange) has(key string) bool { return r.from <= key && key < r.to }

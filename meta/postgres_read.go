@@ -77,7 +77,7 @@ func (r *pgReader) load(keys []string) ([]byte, error) {
 		}))
 		if neighbours {
 			queueBehind(batch, keys[0], pgBehind, &behind)
-			queueAhead(batch, keyRange{keys[0], pgEnd}, pgAhead, &ahead)
+			queueAhead(batch, Range{keys[0], pgEnd}, pgAhead, &ahead)
 		}
 	})
 	if err != nil {
@@ -86,7 +86,7 @@ func (r *pgReader) load(keys []string) ([]byte, error) {
 	}
 	runs := []knownRun{behind, ahead}
 	for _, key := range keys {
-		if run := (knownRun{keyRange: keyRange{key, key + "\x00"}}); !behind.has(key) && !ahead.has(key) {
+		if run := (knownRun{Range: Range{key, key + "\x00"}}); !behind.has(key) && !ahead.has(key) {
 			if value := found[key]; value != nil {
 				run.rows = []pgRow{{key, value}}
 			}
@@ -128,16 +128,16 @@ func queueRun(batch *pgx.Batch, query string, size pgRun, run *knownRun, cut fun
 	return queued
 }
 
-func queueAhead(batch *pgx.Batch, keys keyRange, size pgRun, run *knownRun) {
-	*run = knownRun{keyRange: keys}
+func queueAhead(batch *pgx.Batch, keys Range, size pgRun, run *knownRun) {
+	*run = knownRun{Range: keys}
 	queueRun(batch, runQuery(`key >= $3 AND key < $4`, `key`), size, run,
-		func(key string) { run.to = key }, []byte(keys.from), []byte(keys.to))
+		func(key string) { run.To = key }, []byte(keys.From), []byte(keys.To))
 }
 
 func queueBehind(batch *pgx.Batch, key string, size pgRun, run *knownRun) {
-	*run = knownRun{keyRange: keyRange{"", key}}
+	*run = knownRun{Range: Range{"", key}}
 	queued := queueRun(batch, runQuery(`key < $3`, `key DESC`), size, run,
-		func(key string) { run.from = key + "\x00" }, []byte(key))
+		func(key string) { run.From = key + "\x00" }, []byte(key))
 	read := queued.Fn
 	queued.Fn = func(results pgx.BatchResults) error {
 		defer func() { slices.Reverse(run.rows) }()
@@ -147,10 +147,10 @@ func queueBehind(batch *pgx.Batch, key string, size pgRun, run *knownRun) {
 
 func (r *pgReader) Scan(from, to string, visit func(string, []byte) bool) error {
 	for fetched := false; from < min(to, pgEnd); {
-		run := r.cache.run(keyRange{from, to})
-		if run.to == from {
+		run := r.cache.run(Range{from, to})
+		if run.To == from {
 			var err error
-			if run, err = r.fetch(keyRange{from, to}, !fetched); err != nil {
+			if run, err = r.fetch(Range{from, to}, !fetched); err != nil {
 				return err
 			}
 			fetched = true
@@ -160,14 +160,14 @@ func (r *pgReader) Scan(from, to string, visit func(string, []byte) bool) error 
 				return nil
 			}
 		}
-		from = run.to
+		from = run.To
 	}
 	return nil
 }
 
 // fetch reads the start of keys. A scan's first fetch looks around it, and is
 // cached. The later ones would only sweep the cache out.
-func (r *pgReader) fetch(keys keyRange, first bool) (ahead knownRun, err error) {
+func (r *pgReader) fetch(keys Range, first bool) (ahead knownRun, err error) {
 	if !first {
 		err = r.send(func(batch *pgx.Batch) { queueAhead(batch, keys, pgPage, &ahead) })
 		return ahead, err
@@ -175,8 +175,8 @@ func (r *pgReader) fetch(keys keyRange, first bool) (ahead knownRun, err error) 
 	var behind knownRun
 	fill := r.cache.beginFill()
 	err = r.send(func(batch *pgx.Batch) {
-		queueBehind(batch, keys.from, pgBehind, &behind)
-		queueAhead(batch, keyRange{keys.from, pgEnd}, pgAhead, &ahead)
+		queueBehind(batch, keys.From, pgBehind, &behind)
+		queueAhead(batch, Range{keys.From, pgEnd}, pgAhead, &ahead)
 	})
 	if err != nil {
 		behind, ahead = knownRun{}, knownRun{}
@@ -187,9 +187,9 @@ func (r *pgReader) fetch(keys keyRange, first bool) (ahead knownRun, err error) 
 
 // Verify has PostgreSQL read every row.
 func (r *pgReader) Verify(ctx context.Context) error {
-	for run := (knownRun{}); run.to < pgEnd && ctx.Err() == nil; {
+	for run := (knownRun{}); run.To < pgEnd && ctx.Err() == nil; {
 		var err error
-		if run, err = r.fetch(keyRange{run.to, pgEnd}, false); err != nil {
+		if run, err = r.fetch(Range{run.To, pgEnd}, false); err != nil {
 			return err
 		}
 	}
