@@ -110,6 +110,19 @@ func TestBackgroundDaemonKeepsNothingOfItsCaller(t *testing.T) {
 		flock -n lock true; echo x >mnt/f; qssfs umount store`)
 }
 
+// An automount lets only its own process group touch the mountpoint before it is mounted.
+func TestBackgroundDaemonLeavesItsProcessGroupOnlyOnceMounted(t *testing.T) {
+	m := rig.Prepare(t)
+	got := atPrompt(t, m, `group() { cut -d' ' -f5 /proc/$1/stat; }
+		mkfifo settings; qssfs mount --config settings store mnt & exec 3>settings
+		daemon=$(grep -lsx "PPid:.$!" /proc/[0-9]*/status | cut -d/ -f3 || true)
+		echo $(($(group $daemon) == $(group $$))); exec 3>&-; wait $!
+		echo $(($(group $daemon) == daemon)); qssfs umount mnt`)
+	if got != "1\n1" {
+		t.Errorf("in its caller's group while starting, and then in its own: %q", got)
+	}
+}
+
 func TestBackgroundDaemonReadsItsConfigurationFromAPipe(t *testing.T) {
 	m := rig.Prepare(t)
 	if got := atPrompt(t, m, `echo 'store.hash.width = 16' | qssfs mount --config /dev/stdin store mnt

@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"strconv"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 )
@@ -20,10 +19,11 @@ const childVariable = "_QSSFS_BACKGROUND"
 // ErrReported is a failure whose reason the daemon has already printed.
 var ErrReported = errors.New("the daemon failed")
 
-// Spawn runs this program again, with the same arguments, in a session of its
-// own, and returns once that is ready. Until then the daemon shares our standard
-// input, which may be its configuration, and error, so that its warnings and its
-// reason for failing reach the user directly.
+// Spawn runs this program again, with the same arguments, and returns once that is
+// ready. Until then the daemon shares our standard input, which may be its
+// configuration, and error, so that its warnings and its reason for failing reach the
+// user directly. It shares our process group too: an automount keeps every other
+// group waiting at the mountpoint.
 func Spawn(ctx context.Context) error {
 	self, err := os.Executable()
 	if err != nil {
@@ -37,7 +37,6 @@ func Spawn(ctx context.Context) error {
 	cmd := &exec.Cmd{
 		Path: self, Args: os.Args, Env: append(os.Environ(), childVariable+"=1"),
 		Stdin: os.Stdin, Stderr: os.Stderr, ExtraFiles: []*os.File{theirs},
-		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	if err := errors.Join(cmd.Start(), theirs.Close()); err != nil {
 		return err
@@ -80,7 +79,8 @@ func FindParent() *Parent {
 // or its directory, would otherwise stay busy for as long as the daemon lives.
 func (p *Parent) release() error {
 	const pipe = 3
-	if err := errors.Join(os.Chdir("/"), unix.Dup3(unix.Stdout, unix.Stdin, 0)); err != nil { // the output is /dev/null
+	_, err := unix.Setsid()
+	if err = errors.Join(err, os.Chdir("/"), unix.Dup3(unix.Stdout, unix.Stdin, 0)); err != nil { // the output is /dev/null
 		return err
 	}
 	for _, fd := range p.inherited {
@@ -88,7 +88,7 @@ func (p *Parent) release() error {
 			_ = unix.Close(fd) // we never wrote to it
 		}
 	}
-	_, err := unix.Write(pipe, []byte{1})
+	_, err = unix.Write(pipe, []byte{1})
 	return errors.Join(err, unix.Close(pipe))
 }
 
