@@ -185,7 +185,7 @@ func (g *generator) onContent() operation {
 		change(func(s *side) error { return storeThroughMapping(s.fds[slot], data, at) }, "mmap #%d %d at %d", slot, len(data), at),
 		change(func(s *side) error { return unix.Ftruncate(s.fds[slot], size) }, "ftruncate #%d %d", slot, size),
 		change(func(s *side) error { return unix.Truncate(s.Path(name), size) }, "truncate %s %d", name, size),
-		change(func(s *side) error { return unix.Fallocate(s.fds[slot], how, at, size) }, "fallocate #%d %#x %d at %d", slot, how, size, at),
+		change(func(s *side) error { return allocate(s.fds[slot], how, at, size) }, "fallocate #%d %#x %d at %d", slot, how, size, at),
 		change(func(s *side) error { return unix.Fadvise(s.fds[slot], 0, 0, unix.FADV_DONTNEED) }, "uncache #%d", slot),
 		query(func(s *side) (any, error) {
 			return unix.CopyFileRange(s.fds[other], new(at), s.fds[slot], new(to), int(size), 0)
@@ -235,4 +235,14 @@ func storeThroughMapping(fd int, data []byte, at int64) error {
 	}
 	copy(mapped[at:], data)
 	return unix.Munmap(mapped)
+}
+
+// allocate punches no hole past the end of a file. Whether that drops the setuid bit
+// differs between versions of ext4.
+func allocate(fd int, how uint32, at, size int64) error {
+	var st unix.Stat_t
+	if how&unix.FALLOC_FL_PUNCH_HOLE != 0 && unix.Fstat(fd, &st) == nil && at >= st.Size {
+		return nil
+	}
+	return unix.Fallocate(fd, how, at, size)
 }
