@@ -11,11 +11,12 @@ import (
 )
 
 const (
-	// A frame takes blocks until it has frameTarget bytes. Larger frames
-	// compress better, and cost more to read one block from. With its last block,
-	// this mostly fits a buffer of 256 KiB.
-	frameTarget = 192 << 10
-	maxFrame    = frameTarget + MaxBlock
+	// A frame takes blocks until it has a target size, from SmallFrame to LargeFrame.
+	// Larger frames compress better, and cost more to read one block from. With their
+	// last blocks, these two mostly fit buffers of 16 and 256 KiB.
+	SmallFrame = 12 << 10
+	LargeFrame = 192 << 10
+	maxFrame   = LargeFrame + MaxBlock
 )
 
 func must[T any](v T, err error) T {

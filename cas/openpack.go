@@ -67,14 +67,14 @@ func (o *openPack) reserve(n int) uint32 {
 // fill adds a block to the filling frame, and returns the frame if that is now
 // full. A frame reserves its greatest size, so that blocks which are stored alone
 // can pass it.
-func (o *openPack) fill(data []byte) (offset uint32, full *looseFrame) {
+func (o *openPack) fill(data []byte, target int) (offset uint32, full *looseFrame) {
 	if o.filling == nil {
 		o.filling = &looseFrame{start: o.reserve(maxFrame)}
 		o.loose = append(o.loose, o.filling)
 	}
 	f := o.filling
 	offset = f.start + uint32(len(f.data))
-	if f.data = pool.Append(f.data, data); len(f.data) < frameTarget {
+	if f.data = pool.Append(f.data, data); len(f.data) < min(max(target, SmallFrame), LargeFrame) {
 		return offset, nil
 	}
 	if o.content == f.start+maxFrame {

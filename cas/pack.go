@@ -62,6 +62,15 @@ func (fs Frames) Find(ref Ref) (Frame, bool) {
 	return Frame{}, false
 }
 
+// SizeFor returns the size of frame that a block was given, to be kept when it moves. The
+// last frame is small only because its pack ended.
+func (fs Frames) SizeFor(ref Ref) int {
+	if i := fs.after(ref.Offset); 0 < i && i < len(fs) {
+		return int(fs[i-1].Size)
+	}
+	return LargeFrame
+}
+
 func (fs *Frames) layout(c *codec.Codec) {
 	codec.List(c, (*[]Frame)(fs), 16, "frames")
 	for i := range *fs {

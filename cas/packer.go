@@ -70,9 +70,10 @@ func NewPacker(opt PackerOptions) *Packer {
 	return p
 }
 
-// Add copies a block into the open pack. It waits while the compressors, the
-// disk or the shelf are behind, so the caller must hold no lock that Record takes.
-func (p *Packer) Add(id BlockID, data []byte) Ref {
+// Add copies a block into the open pack, and ends its frame if that then has frameSize
+// bytes. It waits while the compressors, the disk or the shelf are behind, so the caller
+// must hold no lock that Record takes.
+func (p *Packer) Add(id BlockID, data []byte, frameSize int) Ref {
 	alone := incompressible(data)
 
 	p.mu.Lock()
@@ -91,7 +92,7 @@ func (p *Packer) Add(id BlockID, data []byte) Ref {
 		ref.Offset = pack.reserve(len(data))
 		pack.stageFrame(ref.Offset, len(data), data)
 	} else {
-		ref.Offset, full = pack.fill(data)
+		ref.Offset, full = pack.fill(data, frameSize)
 	}
 	pack.toc.Blocks = append(pack.toc.Blocks, ref)
 	if pack.size >= packTarget || pack.content >= maxPackContent || len(pack.toc.Blocks) >= maxPackBlocks {

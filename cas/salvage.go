@@ -177,7 +177,7 @@ func (p *Packer) resume(pack *openPack, r *remains) error {
 		if staged || n.Data == nil {
 			continue
 		}
-		if k := len(frames) - 1; k < 0 || len(frames[k].data) >= frameTarget || frames[k].start+uint32(len(frames[k].data)) != offset {
+		if k := len(frames) - 1; k < 0 || len(frames[k].data) >= LargeFrame || frames[k].start+uint32(len(frames[k].data)) != offset {
 			frames = append(frames, &looseFrame{start: offset})
 		}
 		last := frames[len(frames)-1]

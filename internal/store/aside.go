@@ -34,7 +34,7 @@ func (a *aside) addTo(b *batch, from int) {
 		return
 	}
 	skip := a.runs[from].offset
-	block := b.add(a.data[skip:], a.runs[from].at)
+	block := b.add(newBlock{data: a.data[skip:], at: a.runs[from].at})
 	for _, r := range a.runs[from:] {
 		b.place(block, r.offset-skip, r.length, r.at)
 	}

@@ -31,18 +31,19 @@ type batch struct {
 }
 
 type newBlock struct {
-	data []byte
-	at   uint64 // where its first byte goes in the file
+	data      []byte
+	at        uint64 // where its first byte goes in the file
+	scattered bool   // it is a short write over the middle of the file
 }
 
 // add appends a block that the edits will be parts of, and returns its index.
-func (b *batch) add(data []byte, at uint64) int {
-	b.blocks = append(b.blocks, newBlock{data, at})
+func (b *batch) add(block newBlock) int {
+	b.blocks = append(b.blocks, block)
 	return len(b.blocks) - 1
 }
 
 // put appends a block that lies whole in the file.
-func (b *batch) put(data []byte, at uint64) { b.place(b.add(data, at), 0, len(data), at) }
+func (b *batch) put(block newBlock) { b.place(b.add(block), 0, len(block.data), block.at) }
 
 // place says that length bytes of a block, from offset, lie in the file at at.
 func (b *batch) place(block, offset, length int, at uint64) {
@@ -97,7 +98,7 @@ func (s *Store) ingest(b, before *batch) {
 	if len(missing) > 0 {
 		s.adding.Lock()
 		for _, i := range missing {
-			b.pins[i].ref = s.packer.Add(b.ids[i], data[i].data)
+			b.pins[i].ref = s.packer.Add(b.ids[i], data[i].data, b.frameSize(data[i]))
 			b.pins[i].unnamed.Store(true)
 		}
 		s.adding.Unlock()
@@ -106,6 +107,16 @@ func (s *Store) ingest(b, before *batch) {
 		b.pins[i].err = err
 		b.pins[i].resolved.Done()
 	}
+}
+
+// frameSize keeps the frames of scattered blocks small. Whoever reads their file through needs a
+// frame of every batch at once, and these must fit the cache, or cost little to read again.
+func (b *batch) frameSize(block newBlock) int {
+	const framesPerBatch = 32
+	if !block.scattered {
+		return cas.LargeFrame
+	}
+	return b.held / framesPerBatch
 }
 
 // match looks for the chosen blocks in the store, and returns those that it does not

@@ -69,7 +69,7 @@ func (c *collection) evacuate(no cas.PackNo) error {
 	}
 	refs, err := c.contents(p)
 	if err == nil && p.Live > 0 {
-		err = c.moveLive(no, refs)
+		err = c.moveLive(p, refs)
 	}
 	if err == nil {
 		err = c.forget(no, refs)
@@ -110,7 +110,11 @@ func (c *collection) prefetch(refs []cas.Ref) {
 }
 
 // moveLive moves the live blocks that can be read to the open pack, in their order.
-func (c *collection) moveLive(no cas.PackNo, refs []cas.Ref) error {
+func (c *collection) moveLive(p packInfo, refs []cas.Ref) error {
+	var frames cas.Frames
+	if p.record != nil {
+		frames = p.record.Frames
+	}
 	var live []cas.Ref
 	for page := range slices.Chunk(refs, stepBlocks) {
 		c.prefetch(page)
@@ -125,21 +129,21 @@ func (c *collection) moveLive(no cas.PackNo, refs []cas.Ref) error {
 	bad := len(live)
 	err := inSteps(c.ctx, live, func(step []cas.Ref) error {
 		start := time.Now()
-		moved, err := c.move(step)
+		moved, err := c.move(step, frames)
 		if bad -= moved; c.effort == gentle {
 			pause(c.ctx, 2*time.Since(start))
 		}
 		return err
 	})
 	if err == nil && bad > 0 {
-		c.markDamaged(no)
+		c.markDamaged(p.no)
 		return codec.Corruptf("%d of its blocks are in use and cannot be read", bad)
 	}
 	return err
 }
 
 // move copies the blocks that are good, and returns how many were.
-func (c *collection) move(refs []cas.Ref) (int, error) {
+func (c *collection) move(refs []cas.Ref, frames cas.Frames) (int, error) {
 	if c.kept.Load() > 0 {
 		return 0, errKept
 	}
@@ -157,7 +161,7 @@ func (c *collection) move(refs []cas.Ref) (int, error) {
 	c.adding.Lock()
 	rest := buf
 	for _, ref := range from {
-		to, rest = append(to, c.packer.Add(ref.ID, rest[:ref.Size])), rest[ref.Size:]
+		to, rest = append(to, c.packer.Add(ref.ID, rest[:ref.Size], frames.SizeFor(ref))), rest[ref.Size:]
 	}
 	c.adding.Unlock()
 	notes, err := c.notes(to)

@@ -36,10 +36,12 @@ type writer struct {
 	cuts   []cas.Cut
 	at     uint64 // where buf starts in the file
 	blank  uint64 // the file has nothing from here on
-	buf    []byte // not yet cut
-	uncut  int    // what the last cutting left in buf
-	saved  int    // how much of buf a flush has stored
-	aside  aside
+	// A stream that starts inside its file is a scattered write until it passes reach.
+	reach uint64
+	buf   []byte // not yet cut
+	uncut int    // what the last cutting left in buf
+	saved int    // how much of buf a flush has stored
+	aside aside
 	// patchy says that flushes have stored the stream's end otherwise than ending it
 	// would.
 	patchy bool
@@ -104,6 +106,9 @@ func (w *writer) put(at uint64, data []byte) {
 		w.put(end, zeros[:at-end])
 	} else if at != end {
 		w.endStream()
+		if at < w.blank {
+			w.reach = at + cas.MinBlock
+		}
 		if w.at = at; w.gathered() >= scatteredBatch || w.lean() {
 			w.start(true)
 		}
@@ -130,7 +135,11 @@ func (w *writer) endStream() {
 func (w *writer) forgetStream() {
 	pool.Put(w.buf)
 	w.at, w.buf, w.uncut, w.saved = w.end(), nil, 0, 0
-	w.cutter, w.aside, w.patchy = cas.Cutter{}, aside{}, false
+	w.cutter, w.aside, w.patchy, w.reach = cas.Cutter{}, aside{}, false, 0
+}
+
+func (w *writer) block(data []byte, at uint64) newBlock {
+	return newBlock{data, at, w.end() <= w.reach}
 }
 
 // cut gathers the blocks whose ends are certain. more says that the stream is flowing.
@@ -146,7 +155,7 @@ func (w *writer) cut(final, more bool) {
 		if c.Aside {
 			w.aside.gather(at, data)
 		} else {
-			b.put(data, at)
+			b.put(w.block(data, at))
 		}
 		used += c.Len
 	}
@@ -189,7 +198,7 @@ func (w *writer) save() {
 	}
 	w.saveCut()
 	if rest := w.buf[w.saved:]; len(rest) > 0 {
-		w.gather().put(rest, w.at+uint64(w.saved))
+		w.gather().put(w.block(rest, w.at+uint64(w.saved)))
 		w.patchy, w.saved = w.patchy || w.saved > 0 || !w.endsInOneBlock(), len(w.buf)
 	}
 	w.start(false)

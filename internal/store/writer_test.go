@@ -240,27 +240,57 @@ func (c *countingShelf) ReadAt(id cas.Digest, p []byte, off int64) (int, error) 
 	return c.Shelf.ReadAt(id, p, off)
 }
 
-func TestScatteredOverwritesAreReadOnce(t *testing.T) {
-	const page, pages = 4096, 8192
-	r, image := newRig(t, manual), random(1, page*pages)
-	h := r.createFile("image")
-	for _, i := range rand.New(rand.NewPCG(9, 9)).Perm(pages) {
-		r.must(h.Write(image[i*page:][:page], uint64(i*page)))
-	}
-	r.must(errors.Join(h.Close(), r.publish()))
-	shelf := &countingShelf{Shelf: r.shelf}
-	r.reader = cas.NewReader(cas.ReaderOptions{Shelf: shelf, Packer: r.packer, Width: r.width, Pack: r.publishedPack, CacheBytes: len(image) / 4})
-	for at := uint64(0); at < page*pages; at += 16 * page {
-		p, err := r.planRead(h.ino, at, at+16*page)
+const page = 4096
+
+// readCost reads an image through a cache of a quarter of its size, and returns how many
+// times its size that takes from the shelf.
+func (r *rig) readCost(name string, image []byte) float64 {
+	r.reopen()
+	shelf, ino := &countingShelf{Shelf: r.shelf}, r.stat(name).Ino
+	reader := cas.NewReader(cas.ReaderOptions{Shelf: shelf, Packer: r.packer, Width: r.width, Pack: r.publishedPack, CacheBytes: len(image) / 4})
+	for at := uint64(0); at < uint64(len(image)); at += 16 * page {
+		p, err := r.planRead(ino, at, at+16*page)
 		r.must(err)
-		r.must(p.carryOut(r.reader, true, at, at+16*page, func(parts [][]byte) {
+		r.must(p.carryOut(reader, true, at, at+16*page, func(parts [][]byte) {
 			if !bytes.Equal(bytes.Join(parts, nil), image[at:][:16*page]) {
-				t.Error("wrong bytes")
+				r.t.Error("wrong bytes")
 			}
 		}))
 	}
-	if n := shelf.read.Load(); n > page*pages*3/2 {
-		t.Fatalf("%d bytes were read for %d", n, page*pages)
+	return float64(shelf.read.Load()) / float64(len(image))
+}
+
+// scatter writes each page of image once, in no order, and flushes after every so many.
+func (r *rig) scatter(name string, image []byte, flushEvery int) {
+	h := r.createFile(name)
+	for n, i := range rand.New(rand.NewPCG(9, 9)).Perm(len(image) / page) {
+		if r.must(h.Write(image[i*page:][:page], uint64(i*page))); (n+1)%flushEvery == 0 {
+			r.must(h.Flush())
+		}
+	}
+	r.must(h.Close())
+}
+
+func TestScatteredOverwritesAreReadOnce(t *testing.T) {
+	r, image := newRig(t, manual), random(1, 8192*page)
+	r.scatter("image", image, len(image))
+	if cost := r.readCost("image", image); cost > 1.5 {
+		t.Fatalf("it was read %.1f times over", cost)
+	}
+}
+
+func TestOverwritesThatAreFlushedOftenStayCheapToReadThroughACollection(t *testing.T) {
+	r, image := newRig(t, manual), random(1, 4096*page)
+	r.write("gone", random(2, 4<<20))
+	r.scatter("image", image, 8)
+	before := r.readCost("image", image)
+	r.remove("gone")
+	report, err := r.Collect(t.Context(), nil)
+	if r.must(err); report.RewrittenPacks == 0 {
+		t.Fatal("nothing was moved")
+	}
+	if after := r.readCost("image", image); max(before, after) > 8 {
+		t.Fatalf("it was read %.1f times over, and then %.1f", before, after)
 	}
 }
 

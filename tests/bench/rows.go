@@ -41,7 +41,7 @@ func mainScenarios(size int64) []scenario {
 	}}, {steps: []step{
 		{work: copyIn},
 		{row: humanize.Comma(scattered) + " random 4 KiB reads", reads: true, work: readPages(scattered)},
-		{row: humanize.Comma(scattered) + " random 4 KiB writes, one fsync", work: overwritePages(scattered)},
+		{row: humanize.Comma(scattered) + " random 4 KiB writes, one fsync", work: overwritePages(scattered, scattered)},
 	}}, {steps: []step{
 		{row: humanize.Comma(flushed) + " writes of 4 KiB, each fsynced", work: appendFlushed(flushed)},
 	}}}
@@ -59,8 +59,12 @@ func wideScenarios(size int64) []scenario {
 		{row: "restore the tenth generation", reads: true, work: shell(`cat "$DIR/10"`)},
 	}}, {wide: true, steps: []step{
 		{work: copyIn},
-		{row: humanize.Comma(overwrites) + " overwrites of 4 KiB in a VM image", work: overwritePages(overwrites)},
+		{row: humanize.Comma(overwrites) + " overwrites of 4 KiB in a VM image", work: overwritePages(overwrites, overwrites)},
 		{row: "read that image", reads: true, work: shell(`cat "$DIR/file"`)},
+	}}, {wide: true, steps: []step{
+		{work: copyIn},
+		{row: "those overwrites, with an fsync after every 8", work: overwritePages(overwrites, 8)},
+		{row: "read the fsynced image", reads: true, work: shell(`cat "$DIR/file"`)},
 	}}}
 	for _, each := range []int64{512, 4 << 10, 64 << 10, 1 << 20, 16 << 20} {
 		total := min(size, each*scaled(128<<10, size))
@@ -106,13 +110,16 @@ func readPages(count int64) work {
 	}
 }
 
-func overwritePages(count int64) work {
+func overwritePages(count, syncEvery int64) work {
 	return func(p place) error {
 		offsets, data := chance(2)
-		buf := make([]byte, page)
+		buf, written := make([]byte, page), int64(0)
 		return repeatOn(p, os.O_WRONLY, count, func(f *os.File) error {
 			_, _ = data.Read(buf) // never fails
 			_, err := f.WriteAt(buf, offsets.Int64N(p.size/page)*page)
+			if written++; err == nil && written%syncEvery == 0 {
+				err = f.Sync()
+			}
 			return err
 		}, (*os.File).Sync)
 	}
