@@ -1,6 +1,7 @@
 package meta
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -168,8 +169,7 @@ func (b *badgerBackend) awaitCommit(done <-chan error) error {
 	case err := <-b.stuck:
 		go b.db.Close() //nolint:errcheck // It never returns, but fails a commit that waits for the flush.
 		b.db = nil
-		<-done
-		return err
+		return cmp.Or(err, <-done)
 	}
 }
 
