@@ -21,6 +21,14 @@ func twins(t *testing.T) (first, second *rig.Mount, old []byte) {
 	return first, second, old
 }
 
+// takeOver mounts a copy that was refused, by the steps that the refusal names.
+func takeOver(t *testing.T, m *rig.Mount) {
+	rig.Must(t, os.Remove(filepath.Join(m.Store, "writer")))
+	requireRefusal(t, m, "check --repair", "gc", m.Store)
+	m.Try("check", "--repair", m.Store) // its status tells of the loss
+	m.Mount()
+}
+
 func TestOnlyTheCopyThatWroteLastCanWrite(t *testing.T) {
 	first, second, old := twins(t)
 	second.Mount()
@@ -43,10 +51,7 @@ func TestOlderCopyTakesOverByRepairAndKeepsWhatWasStoredSince(t *testing.T) {
 	since := second.WriteRandom("b/new", 1<<20)
 	second.Unmount()
 
-	rig.Must(t, os.Remove(filepath.Join(first.Store, "writer")))
-	requireRefusal(t, first, "check --repair", "gc", first.Store)
-	first.Try("check", "--repair", first.Store) // its status tells of the loss
-	first.Mount()
+	takeOver(t, first)
 	first.Run("gc", first.Dir)
 	first.RequireContent("b/old", old)
 	found, err := filepath.Glob(first.Path("lost+found/pack-*"))
@@ -69,6 +74,7 @@ func TestMountedCopyDeletesNothingOnceAnotherHasWritten(t *testing.T) {
 	rig.Must(t, os.WriteFile(filepath.Join(second.Store, "writer"), claim, 0o600))
 	second.Mount()
 
+	late := first.WriteRandom("b/late", 1<<20)
 	rig.Must(t, os.Remove(first.Path("b/old")))
 	requireRefusal(t, first, "another copy", "gc", first.Dir)
 	if os.WriteFile(first.Path("b/more"), nil, 0o600) == nil {
@@ -78,4 +84,9 @@ func TestMountedCopyDeletesNothingOnceAnotherHasWritten(t *testing.T) {
 	first.Abandon()
 	second.RequireContent("b/old", old)
 	second.Check()
+	second.Unmount()
+
+	takeOver(t, first)
+	first.RequireContent("b/late", late)
+	first.Check()
 }
