@@ -13,26 +13,26 @@ import (
 func TestACopyFromBeforeAnyChangeCannotClaim(t *testing.T) {
 	s, _ := open(t, 0, time.Minute)
 	dir := tempDir(t)
-	claim := func(s *Shelf, name string) error {
+	claim := func(name string) error {
 		f, err := dir.Open(name, os.O_RDWR|os.O_CREATE)
 		check(t, err)
 		t.Cleanup(func() { check(t, f.Close()) })
 		return s.Claim(cas.StoreID{1}, f, nil)
 	}
 	data, id := content(100)
-	check(t, claim(s.Shelf, "own"))
+	check(t, claim("own"))
 	for name, change := range map[string]func() error{
 		"put":    func() error { return s.Put(data, id) },
 		"remove": func() error { return s.Remove(id) },
-		"reopen": func() error { return claim(s.Shelf, "own") },
+		"reopen": func() error { return claim("own") },
 	} {
 		before, err := disk.ReadFile(dir, "own")
 		check(t, errors.Join(err, disk.WriteFile(dir, "copy", before), change()))
-		if err := claim(s.Shelf, "copy"); !errors.Is(err, ErrSuperseded) {
+		if err := claim("copy"); !errors.Is(err, ErrSuperseded) {
 			t.Errorf("after %s: %v", name, err)
 		}
 	}
-	if err := claim(s.Shelf, "empty"); !errors.Is(err, ErrUnclaimed) {
+	if err := claim("empty"); !errors.Is(err, ErrUnclaimed) {
 		t.Errorf("with an empty file: %v", err)
 	}
 }

@@ -1,7 +1,6 @@
 package remote_test
 
 import (
-	"bytes"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -58,9 +57,7 @@ func TestOlderCopyTakesOverByRepairAndKeepsWhatWasStoredSince(t *testing.T) {
 	if rig.Must(t, err); len(found) != 1 {
 		t.Fatalf("lost+found has %v", found)
 	}
-	if got, err := os.ReadFile(found[0]); err != nil || !bytes.Equal(got, since) {
-		t.Errorf("kept %d other bytes, %v", len(got), err)
-	}
+	first.RequireContent("lost+found/"+filepath.Base(found[0]), since)
 	first.Check()
 	requireRefusal(t, second, "another copy", "mount", second.Store, second.Dir)
 }
